@@ -1,0 +1,91 @@
+"""Rank-normalised R-hat and effective sample size of many quantities at once.
+
+These are the statistics of Vehtari et al. (2021) that ArviZ reports. ArviZ takes one quantity at
+a time, which costs more than drawing the sample does here.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, special
+
+MAX_RHAT = 1.01
+MIN_ESS_PER_CHAIN = 100
+
+
+class Mixing(NamedTuple):
+    """R-hat and bulk effective sample size, one entry per quantity."""
+
+    rhat: np.ndarray
+    ess: np.ndarray
+
+
+def mixing(draws: np.ndarray, keep: int | None = 1000) -> Mixing:
+    """Diagnose an array of shape (chain, draw, ...).
+
+    Chains are thinned to about `keep` draws, so the effective sample size is a lower bound that
+    is tight when it is small. A constant has an R-hat of 1 and a full effective sample size.
+    Chains of fewer than four draws get an infinite R-hat.
+    """
+    chains, length, *shape = draws.shape
+    if length < 4:
+        return Mixing(np.full(shape, np.inf), np.ones(shape))
+    thinned = draws[:, :: max(1, length // (keep or length))]
+    half = thinned.shape[1] // 2
+    columns = thinned[:, : 2 * half].reshape(2 * chains * half, -1).T.astype(float, order="C")
+    bulk, median = _normal_scores(columns)
+    folded, _ = _normal_scores(np.abs(columns - median))
+    bulk, folded = (scores.reshape(-1, 2 * chains, half) for scores in (bulk, folded))
+    rhat = np.maximum(_rhat(bulk), _rhat(folded))
+    ess = 2 * chains * half / autocorrelation_time(bulk)
+    return Mixing(rhat.reshape(shape), ess.reshape(shape))
+
+
+def autocorrelation_time(series: np.ndarray) -> np.ndarray:
+    """Return how many draws are worth one independent draw, for shape (..., chain, draw).
+
+    This is Geyer's initial monotone sequence, with any disagreement between chains counted as
+    autocorrelation. It does not depend on the scale of the series.
+    """
+    chains, length = series.shape[-2:]
+    means = series.mean(-1, keepdims=True)
+    padded = fft.next_fast_len(2 * length, real=True)
+    spectrum = fft.rfft(series - means, padded)
+    power = (spectrum.real**2 + spectrum.imag**2).mean(-2)
+    covariance = fft.irfft(power, padded)[..., : length - length % 2] / length
+    within = covariance[..., :1] * length / (length - 1)
+    total = covariance[..., :1] + (means.var(-2, ddof=1) if chains > 1 else 0)
+    correlation = 1 - np.divide(
+        within - covariance, total, out=np.ones_like(covariance), where=total > 0
+    )
+    correlation[..., 0] = 1
+    pairs = np.minimum.accumulate(correlation[..., ::2] + correlation[..., 1::2], axis=-1)
+    return np.maximum(2 * pairs.clip(0).sum(-1) - 1, 1 / np.log10(max(chains * length, 10)))
+
+
+def _rhat(series: np.ndarray) -> np.ndarray:
+    length = series.shape[-1]
+    within = series.var(-1, ddof=1).mean(-1)
+    total = within * (length - 1) / length + series.mean(-1).var(-1, ddof=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.sqrt(np.where(total > 0, total / within, 1))
+
+
+def _normal_scores(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the normal quantiles of each row's ranks, with ties averaged, and its median."""
+    size = rows.shape[1]
+    order = np.argsort(rows) + size * np.arange(len(rows))[:, None]
+    ordered = rows.ravel()[order]
+    is_new = np.ones(rows.shape, bool)
+    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(is_new)
+    ties = np.diff(starts, append=rows.size)
+    scores = np.empty(rows.size)
+    scores[order.ravel()] = np.repeat(_half_rank_scores(size)[2 * (starts % size) + ties - 1], ties)
+    return scores.reshape(rows.shape), ordered[:, size // 2, None]
+
+
+@lru_cache(maxsize=4)
+def _half_rank_scores(size: int) -> np.ndarray:
+    return special.ndtri((np.arange(2 * size - 1) / 2 + 5 / 8) / (size + 1 / 4))

@@ -1,0 +1,1 @@
+"""Sampling: the compiled sampler for conjugate mixtures, and the choice between it and NUTS."""
