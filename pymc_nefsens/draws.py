@@ -1,0 +1,139 @@
+"""Read posterior draws, check that they belong to a model, and walk through them in blocks."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import find_constants, find_observations
+
+from pymc_nefsens.graph.evaluation import free_shapes
+
+SAMPLE_DIMS = ("chain", "draw")
+BLOCK_BYTES = 2**25
+
+
+class Block(NamedTuple):
+    """Consecutive draws of one chain, in memory, with one leading draw axis."""
+
+    chain: int
+    draws: slice
+    values: dict[str, np.ndarray]
+
+
+def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
+    """Return the posterior group with `chain` and `draw` first, if it can be the model's.
+
+    Nothing is copied, and Dask arrays stay lazy: `blocks` checks their values as it loads them.
+    """
+    if not isinstance(idata, xr.DataTree):
+        raise TypeError(
+            f"idata must be a DataTree such as pm.sample returns, not {type(idata).__name__}."
+        )
+    if "posterior" not in idata.children:
+        raise ValueError(f"idata has no posterior group, only {list(idata.children)}.")
+    posterior = idata["posterior"].to_dataset()
+    for dim in SAMPLE_DIMS:
+        if not posterior.sizes.get(dim):
+            raise ValueError(f"The posterior needs a dimension {dim!r} that is not empty.")
+    posterior = posterior.transpose(*SAMPLE_DIMS, ...)
+
+    for name, shape in free_shapes(model).items():
+        if name not in posterior.data_vars:
+            raise ValueError(
+                f"The draws do not belong to the model: its variable {name!r} is not in the "
+                f"posterior, which has {list(posterior.data_vars)}."
+            )
+        draws = posterior.variables[name]
+        if draws.dims[:2] != SAMPLE_DIMS or draws.shape[2:] != shape:
+            raise ValueError(
+                f"The draws do not belong to the model: {name!r} has shape {shape} there, but the "
+                f"posterior has the dimensions {dict(draws.sizes)}."
+            )
+        if draws.chunks is None:
+            _require_finite(name, draws.values)
+    _require_same_data(idata, "observed_data", find_observations(model))
+    _require_same_data(idata, "constant_data", find_constants(model))
+    return posterior
+
+
+def read_unconstrained(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
+    """Return the transformed values, such as `w_simplex__`, that came with the draws.
+
+    They stay exact where a draw has rounded onto the edge of its space. A stored group counts only
+    if it covers the posterior's chains and draws, since the posterior may have been thinned alone.
+    """
+    posterior = idata["posterior"].to_dataset()
+    names = {value.name for value in model.value_vars} - {rv.name for rv in model.free_RVs}
+    found = {}
+    for group in ("unconstrained_posterior", "posterior"):
+        if group not in idata.children:
+            continue
+        stored = idata[group].to_dataset()
+        if any(not stored[dim].equals(posterior[dim]) for dim in SAMPLE_DIMS):
+            if not all(np.isin(posterior[dim], stored[dim]).all() for dim in SAMPLE_DIMS):
+                continue
+            stored = stored.sel({dim: posterior[dim] for dim in SAMPLE_DIMS})
+        found |= {name: stored.variables[name] for name in names if name in stored}
+    return xr.Dataset(found).transpose(*SAMPLE_DIMS, ..., missing_dims="ignore")
+
+
+def blocks(posterior: xr.Dataset, width: int = 0, budget: int = BLOCK_BYTES) -> Iterator[Block]:
+    """Yield the draws in order, in blocks of about `budget` bytes.
+
+    `width` is how many more numbers the caller holds per draw. A Dask chunk is read only once
+    if it fits the budget, and no block spans two.
+    """
+    variables = {
+        str(name): posterior.variables[name]
+        for name in posterior.data_vars
+        if posterior.variables[name].dims[:2] == SAMPLE_DIMS
+    }
+    chains, length = (posterior.sizes[dim] for dim in SAMPLE_DIMS)
+    own = sum(variable.size for variable in variables.values()) // (chains * length)
+    loaded, step = (max(1, budget // (8 * max(1, size))) for size in (own, own + width))
+    lazy = [name for name, variable in variables.items() if variable.chunks]
+    edges = [0, length]
+    if lazy:
+        largest = max(lazy, key=lambda name: variables[name].size)
+        ends = np.cumsum((0, *variables[largest].chunksizes["draw"])).tolist()
+        edges = [*(i for a, b in pairwise(ends) for i in range(a, b, 4 * loaded)), length]
+    for chain in range(chains):
+        for first, last in pairwise(edges):
+            part = xr.Dataset({name: v[chain, first:last] for name, v in variables.items()})
+            arrays = {str(name): v.values for name, v in part.compute().variables.items()}
+            for start in range(first, last, step):
+                stop = min(start + step, last)
+                values = {name: a[start - first : stop - first] for name, a in arrays.items()}
+                yield Block(chain, slice(start, stop), values)
+
+
+def _require_finite(name: str, draws: np.ndarray, chain: int = 0, draw: int = 0) -> None:
+    if draws.dtype.kind == "f" and not np.isfinite(draws).all():
+        position = np.argwhere(~np.isfinite(draws))[0]
+        raise ValueError(
+            f"The draws of {name!r} hold {draws[tuple(position)]}, first in chain "
+            f"{chain + position[0]} at draw {draw + position[1]}."
+        )
+
+
+def _require_same_data(idata: xr.DataTree, group: str, current: dict[str, np.ndarray]) -> None:
+    if group not in idata.children:
+        return
+    for name, stored in idata[group].data_vars.items():
+        if name not in current or stored.dtype.kind not in "biuf":
+            continue
+        then, now = stored.values.ravel(), np.ravel(current[name])
+        if then.size != now.size:
+            detail = f"{now.size} values in the model and {then.size} in idata.{group}"
+        elif (differs := ~np.isclose(then, now, rtol=1e-6, atol=0, equal_nan=True)).any():
+            i = differs.argmax()
+            detail = f"{now[i]} at position {i} in the model and {then[i]} in idata.{group}"
+        else:
+            continue
+        raise ValueError(
+            f"The draws do not belong to the model: {name!r} has {detail}. If pm.set_data changed "
+            "it since sampling, set it back."
+        )
