@@ -1,0 +1,198 @@
+"""The PyMC distributions: a family, its conjugate prior, and a mixture of its members."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import Distribution
+from pytensor.graph.basic import Variable
+
+from pymc_nefsens.densities import Tensor, is_always
+from pymc_nefsens.families import Family
+from pymc_nefsens.inputs import finite_numbers, positive_numbers, require, require_one_index
+from pymc_nefsens.observations import flags, frequencies, require_censorable, require_mean
+from pymc_nefsens.random_variables import NEFRV, ConjugatePriorRV, FamilyRV, MixtureRV
+
+
+class _FamilyDistribution(Distribution):
+    """Builds the op for the family that is passed first."""
+
+    op_class: ClassVar[type[FamilyRV]]
+
+    def __new__(cls, name: str, family: Family, *args: Any, **kwargs: Any) -> Tensor:
+        require_family(family)
+        observed = kwargs.get("observed")
+        if observed is not None and not isinstance(observed, Variable):
+            require_one_index(kwargs)
+            # PyMC would cut fractions off without a word.
+            values = np.ma.masked_invalid(np.ma.asarray(observed, dtype=float)).filled(0)
+            if cls.op_class(type(family)).is_discrete():
+                require(values % 1 == 0, values, f"{name} must be a whole number for {family}")
+        return super().__new__(cls, name, family, *args, **kwargs)
+
+    @classmethod
+    def _build(cls, family: Family, parameters: list[Tensor], **kwargs: Any) -> Tensor:
+        return super().dist(parameters, family=type(family), **kwargs)
+
+    def __init_subclass__(cls) -> None:
+        def rv_op(*parameters: Any, family: type[Family], rng: Any = None, **kwargs: Any) -> Tensor:
+            rng = pt.random.shared_rng(seed=None) if rng is None else rng
+            return cls.op_class(family)(*parameters, rng=rng, return_next_rng=True, **kwargs)[1]
+
+        rv_op.ndim_supp = 0  # type: ignore[attr-defined]
+        cls.rv_op = staticmethod(rv_op)
+        cls.register(cls.op_class)
+
+
+class NEF(_FamilyDistribution):
+    """One member of a family, given by its mean.
+
+    Parameters
+    ----------
+    family : Family
+        Such as ``nef.families.Poisson()``.
+    mu : tensor_like
+        The mean of one unit.
+    exposure : tensor_like, default 1
+        How many units each value adds up, so that its mean is ``exposure * mu``.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_nefsens as nef
+    >>> with pm.Model():
+    ...     rate = pm.Gamma("rate", 2, 1)
+    ...     y = nef.NEF("y", nef.families.Poisson(), rate, exposure=[1, 2.5], observed=[3, 9])
+    """
+
+    op_class = NEFRV
+
+    @classmethod
+    def dist(cls, family: Family, mu: Any, exposure: Any = 1.0, **kwargs: Any) -> Tensor:
+        """Return the distribution as a tensor that belongs to no model."""
+        mu = _mean_tensor(family, mu, "mu")
+        exposure = _tensor(exposure, "exposure", positive_numbers)
+        return cls._build(family, [mu, _tensor(family.parameter), exposure], **kwargs)
+
+
+class ConjugatePrior(_FamilyDistribution):
+    """The conjugate prior for a family's mean.
+
+    Parameters
+    ----------
+    family : Family
+        Such as ``nef.families.Poisson()``.
+    m : tensor_like
+        The prior's sample size: how many observations it is worth.
+    mu0 : tensor_like
+        The prior's mean.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_nefsens as nef
+    >>> with pm.Model():
+    ...     mu = nef.ConjugatePrior("mu", nef.families.Exponential(), m=0.5, mu0=10, shape=2)
+    """
+
+    op_class = ConjugatePriorRV
+
+    @classmethod
+    def dist(cls, family: Family, m: Any, mu0: Any, **kwargs: Any) -> Tensor:
+        """Return the distribution as a tensor that belongs to no model."""
+        m, mu0 = _tensor(m, "m", positive_numbers), _mean_tensor(family, mu0, "mu0", open_ends=True)
+        return cls._build(family, [m, mu0, _tensor(family.parameter)], **kwargs)
+
+
+class Mixture(_FamilyDistribution):
+    """A finite mixture of members of one family, with the allocations summed out.
+
+    Parameters
+    ----------
+    family : Family
+        Its parameter may be one value, or one per component.
+    w, mu : tensor_like
+        The weights and the means, with the components on the last axis.
+    exposure : tensor_like, default 1
+        How many units each value adds up.
+    counts : tensor_like, default 1
+        How often each row was seen. Its log-density is multiplied by this.
+    censored : tensor_like, default False
+        True where the real value is at least the one given. Random draws are never censored.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_nefsens as nef
+    >>> family = nef.families.Exponential()
+    >>> with pm.Model():
+    ...     w = pm.Dirichlet("w", [1, 1])
+    ...     mu = nef.ConjugatePrior("mu", family, m=0.5, mu0=10, shape=2)
+    ...     x = nef.Mixture("x", family, w, mu, censored=[0, 0, 1], observed=[0.4, 7.1, 30.0])
+    """
+
+    op_class = MixtureRV
+
+    @classmethod
+    def dist(
+        cls,
+        family: Family,
+        w: Any,
+        mu: Any,
+        exposure: Any = 1.0,
+        counts: Any = 1.0,
+        censored: Any = False,
+        **kwargs: Any,
+    ) -> Tensor:
+        """Return the distribution as a tensor that belongs to no model."""
+        w, mu = _tensor(w, "w", _weights), _mean_tensor(family, mu, "mu")
+        w, mu, parameter = (pt.atleast_1d(value) for value in (w, mu, _tensor(family.parameter)))
+        k = w.type.shape[-1]
+        for name, size in (
+            ("mu", mu.type.shape[-1]),
+            (family.parameter_name, parameter.type.shape[-1]),
+        ):
+            if None not in (k, size) and size not in (k, 1):
+                raise ValueError(f"{name} has {size} components, but w has {k}.")
+        rows = [
+            _tensor(exposure, "exposure", positive_numbers),
+            _tensor(counts, "counts", frequencies),
+            _tensor(censored, "censored", flags),
+        ]
+        if not is_always(rows[-1], 0):
+            require_censorable(type(family))
+        return cls._build(family, [w, mu, parameter, *rows], **kwargs)
+
+
+def require_family(family: Any) -> None:
+    """Refuse anything but an instance of a family."""
+    if not isinstance(family, Family):
+        raise TypeError(
+            f"family must be an instance such as nef.families.Poisson(), but it is {family!r}."
+        )
+
+
+def _is_symbolic(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_symbolic, value))
+    return isinstance(value, Variable)
+
+
+def _tensor(
+    value: Any, name: str = "", read: Callable[[Any, str], np.ndarray] = finite_numbers
+) -> Tensor:
+    """Convert to float64, and check the values where they are plain numbers."""
+    return pt.as_tensor(value if _is_symbolic(value) else read(value, name)).astype("float64")
+
+
+def _mean_tensor(family: Family, value: Any, name: str, open_ends: bool = False) -> Tensor:
+    require_family(family)
+    if not _is_symbolic(value):
+        parameter = np.inf if _is_symbolic(family.parameter) else family.parameter
+        require_mean(type(family), parameter, finite_numbers(value, name), name, open_ends)
+    return _tensor(value, name)
+
+
+def _weights(values: Any, name: str) -> np.ndarray:
+    weights = np.atleast_1d(finite_numbers(values, name))
+    require(weights >= 0, weights, f"{name} must not be negative")
+    require(np.isclose(weights.sum(-1), 1), weights.sum(-1), f"The sum of {name} must be 1")
+    return weights
