@@ -6,20 +6,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import resolve_shapes
-from pytensor.compile.mode import Mode
 from pytensor.graph import Variable, ancestors, graph_replace, vectorize_graph
-from pytensor.link.vm import VMLinker
 
-from pymc_nefsens.graph.rewriting import simplified, with_array_operations
+from pymc_nefsens.graph.program import Program
+from pymc_nefsens.graph.rewriting import simplified
 
 type DrawFunction = Callable[..., list[np.ndarray]]
 
-# Whole arrays of draws go through each operation, so NumPy is fast enough, and compiling with
-# Numba or C would take far longer than it saves.
-_NUMPY_MODE = Mode(VMLinker(use_cloop=False, c_thunks=False), None)
 _MEMORY: WeakKeyDictionary[pm.Model, tuple[list, dict]] = WeakKeyDictionary()
 
 
@@ -62,26 +57,18 @@ def over_draws(
         leaves[variable]: pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape))
         for variable in drawn
     }
-    function = pytensor.function(
-        [*batched.values(), *(leaves[variable] for variable in inputs)],
-        with_array_operations(vectorize_graph(graphs, batched)),
-        mode=_NUMPY_MODE,
-        on_unused_input="ignore",
+    vectorized = zip(graphs, vectorize_graph(graphs, batched), strict=True)
+    program = Program(
+        list(batched.values()),
+        [leaves[variable] for variable in inputs],
+        [pt.atleast_Nd(graph, n=core.ndim + 1) for core, graph in vectorized],
     )
-    dtypes = [variable.dtype for variable in [*drawn, *inputs]]
-    ndims = [graph.ndim for graph in graphs]
 
     def evaluate(draws: Mapping[str, np.ndarray], *values: Any) -> list[np.ndarray]:
         size = len(next(iter(draws.values()))) if draws else 1
-        arguments = zip([*(draws[name] for name in names), *values], dtypes, strict=True)
-        with np.errstate(all="ignore"):
-            results = function(*(np.asarray(value, dtype) for value, dtype in arguments))
-        return [
-            result
-            if result.ndim > ndim and len(result) == size
-            else np.broadcast_to(result, (size, *result.shape[result.ndim - ndim :]))
-            for result, ndim in zip(results, ndims, strict=True)
-        ]
+        fixed = [np.asarray(x, v.dtype) for x, v in zip(values, inputs, strict=True)]
+        results = program([draws[name] for name in names], fixed)
+        return [r if len(r) > 1 else np.broadcast_to(r, (size, *r.shape[1:])) for r in results]
 
     return evaluate
 
@@ -93,17 +80,21 @@ def replaced(outputs: Sequence[Variable], changes: Mapping[Variable, Variable]) 
     return [changes[output] if output in changes else next(rebuilt) for output in outputs]
 
 
+def shapes_of(model: pm.Model, key: Hashable, variables: Sequence[Variable]) -> list[tuple]:
+    """Return the shape of one draw of each variable, under the model's current data."""
+    unknown = [variable for variable in variables if None in variable.type.shape]
+
+    def build() -> DrawFunction:
+        return over_draws(model, resolve_shapes([pt.as_tensor(v.shape) for v in unknown]))
+
+    found = iter(remembered(model, ("shapes", key), build)({}) if unknown else [])
+    return [
+        tuple(next(found)[0].tolist()) if None in variable.type.shape else variable.type.shape
+        for variable in variables
+    ]
+
+
 def free_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:
-    """Return the shape of one draw of each free variable, under the model's current data."""
-    shapes = {rv.name: rv.type.shape for rv in model.free_RVs}
-    unknown = [rv for rv in model.free_RVs if None in rv.type.shape]
-    if unknown:
-        function = remembered(model, "shapes", lambda: _compile_shapes(unknown))
-        for rv, shape in zip(unknown, function(), strict=True):
-            shapes[rv.name] = tuple(shape.tolist())
-    return shapes
-
-
-def _compile_shapes(variables: Sequence[Variable]) -> Callable[[], list[np.ndarray]]:
-    shapes = resolve_shapes([pt.as_tensor(variable.shape) for variable in variables])
-    return pytensor.function([], list(shapes), mode="FAST_COMPILE")
+    """Return the shape of one draw of each free variable."""
+    shapes = shapes_of(model, "free", model.free_RVs)
+    return {rv.name: shape for rv, shape in zip(model.free_RVs, shapes, strict=True)}

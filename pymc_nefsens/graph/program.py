@@ -1,0 +1,116 @@
+"""Run a graph with NumPy.
+
+Whole arrays of draws go through each operation, so this is fast enough, and compiling with Numba
+or C would take far longer than it saves. Unlike PyTensor's Python backend, it replaces operations
+that would run one element at a time, and keeps its intermediate arrays small.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.compile import SharedVariable
+from pytensor.graph import Apply, Constant, Variable
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor.linalg import SolveTriangular
+from scipy import special
+
+_ARRAY_BYTES = 2**22
+_TRIAL_DRAWS = 16
+
+_ARRAY_FUNCTIONS: dict[type, Callable[..., np.ndarray]] = {
+    ps.Second: lambda like, value: np.broadcast_arrays(like, value)[1],
+    ps.Identity: np.asarray,
+    ps.Clip: np.clip,
+    ps.Softplus: lambda x: np.logaddexp(0.0, x),
+    ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    ps.TriGamma: lambda x: special.polygamma(1, x),
+}
+
+
+class Program:
+    """A graph whose outputs and `batched` inputs have a leading draw axis, unlike `fixed` ones."""
+
+    def __init__(
+        self, batched: Sequence[Variable], fixed: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> None:
+        self.batched, self.fixed, self.outputs = batched, fixed, outputs
+        self.stored = [v for v in graph_inputs(outputs) if isinstance(v, Constant | SharedVariable)]
+        nodes = list(toposort(outputs))
+        self.operations = {node: _operation(node) for node in nodes}
+        varying = set(batched)
+        self.once: list[Apply] = []
+        self.per_block: list[Apply] = []
+        for node in nodes:
+            if varying.isdisjoint(node.inputs):
+                self.once.append(node)
+            else:
+                self.per_block.append(node)
+                varying.update(node.outputs)
+        self.last_use = {v: node for node in self.per_block for v in node.inputs if v not in outputs}
+
+    def __call__(self, batched: Sequence[np.ndarray], fixed: Sequence[Any]) -> list[np.ndarray]:
+        """Return the outputs. The draw axis has length 1 in those that ignore the draws."""
+        known = {
+            v: v.data if isinstance(v, Constant) else v.get_value(borrow=True) for v in self.stored
+        }
+        known.update(zip(self.fixed, fixed, strict=True))
+        self._run(self.once, known)
+        results = {v: known[v] for v in self.outputs if v in known}
+        varying = {v for v in self.outputs if v not in known}
+        size, start, step = len(batched[0]) if varying else 0, 0, _TRIAL_DRAWS
+        while start < size:
+            stop = min(start + step, size)
+            pairs = zip(self.batched, batched, strict=True)
+            values = known | {v: np.asarray(draws[start:stop], v.dtype) for v, draws in pairs}
+            largest = self._run(self.per_block, values)
+            for v in varying:
+                if start == 0:
+                    results[v] = np.empty((size, *values[v].shape[1:]), v.dtype)
+                results[v][start:stop] = values[v]
+            start, step = stop, max(1, _ARRAY_BYTES * (stop - start) // largest)
+        return [results[v] for v in self.outputs]
+
+    def _run(self, nodes: Iterable[Apply], values: dict[Variable, Any]) -> int:
+        """Add the nodes' outputs to `values`, and return the size in bytes of the largest."""
+        largest = 1
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                results = self.operations[node](*(values[v] for v in node.inputs))
+                values.update(zip(node.outputs, results, strict=True))
+                largest = max(largest, *(getattr(result, "nbytes", 0) for result in results))
+                for v in node.inputs:
+                    if self.last_use.get(v) is node:
+                        values.pop(v, None)
+        return largest
+
+
+def _operation(node: Apply) -> Callable[..., list]:
+    function = _ARRAY_FUNCTIONS.get(type(getattr(node.op, "scalar_op", None)))
+    if isinstance(getattr(node.op, "core_op", None), SolveTriangular):
+        function = partial(_solve_triangular, node.op.core_op)
+    if function is not None:
+        return lambda *inputs: [np.asarray(function(*inputs), node.outputs[0].dtype)]
+    node.op.prepare_node(node, None, None, "py")
+
+    def perform(*inputs: Any) -> list:
+        storage: list[list] = [[None] for _ in node.outputs]
+        node.op.perform(node, list(inputs), storage)
+        return [cell[0] for cell in storage]
+
+    return perform
+
+
+def _solve_triangular(op: SolveTriangular, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Solve for stacks of matrices and right-hand sides, by substitution one row at a time."""
+    right = right[..., None] if op.b_ndim == 1 else right
+    batch = np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2])
+    solution = np.zeros((*batch, *right.shape[-2:]))
+    size = matrix.shape[-1]
+    for i in range(size) if op.lower else reversed(range(size)):
+        done = slice(0, i) if op.lower else slice(i + 1, size)
+        row = right[..., i, :] - (matrix[..., i, None, done] @ solution[..., done, :])[..., 0, :]
+        solution[..., i, :] = row if op.unit_diagonal else row / matrix[..., i, i, None]
+    return solution[..., 0] if op.b_ndim == 1 else solution
