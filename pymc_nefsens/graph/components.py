@@ -1,0 +1,296 @@
+"""Finding the mixtures in a model, and the graphs of their components.
+
+Every graph made here has the component as its first axis, then the axes of the observations. It
+has length 1 along those on which it does not depend.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import pymc as pm
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.mixture import MixtureRV as PymcMixtureRV
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.graph import Variable, ancestors
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pymc_nefsens.densities import component_log_likelihood
+from pymc_nefsens.graph.dependence import (
+    distribution_and_value,
+    distributions,
+    factor_graph,
+    factor_inputs,
+    free_inputs,
+    rebuilt,
+)
+from pymc_nefsens.random_variables import NEFRV, MixtureRV
+
+# Takes a distribution, and returns a graph with its batch axes and any number of further ones.
+type Reader = Callable[[Variable], Variable]
+
+_INDEXING = Subtensor | AdvancedSubtensor
+
+
+@dataclass(frozen=True)
+class Site:
+    """A mixture with its allocations summed out.
+
+    `components` is a list of distributions, or a single one whose last batch axis they share.
+    `bounds` are those of a `pm.Censored` around it. `counts` and `censored` are `nef.Mixture`'s.
+    """
+
+    name: str
+    weights: Variable
+    components: tuple[Variable, ...]
+    value: Variable
+    bounds: tuple[Variable, ...] = ()
+    counts: Variable | None = None
+    censored: Variable | None = None
+
+    @property
+    def row_ndim(self) -> int:
+        """The number of axes along which the observations lie."""
+        return self.value.ndim - self.components[0].owner.op.ndim_supp
+
+    def parameters(self) -> list[Variable]:
+        """Return what the components are made from."""
+        return [parameter for rv in self.components for parameter in rv.owner.inputs]
+
+    def log_weights(self) -> Variable:
+        """Return the logarithms of the weights."""
+        return _to_front(pt.log(self.weights), self.row_ndim, 0)
+
+    def read(self, model: pm.Model, k: int, reader: Reader, ndim: int = 0) -> Variable:
+        """Stack what `reader` finds in each component, which has `ndim` axes of its own."""
+        found = [reader(_unsized(rv)) for rv in self.components]
+        if len(found) == 1:
+            return _to_front(found[0], self.row_ndim, ndim)
+        return _stacked(found, self.row_ndim + ndim)
+
+    def log_densities(self, model: pm.Model, k: int) -> list[Variable]:
+        """Return the log-likelihood of each observation under each component."""
+        if len(self.components) > 1:
+            return [self.read(model, k, lambda rv: self._log_density(rv, self.value, self.bounds))]
+        rv, op = self.components[0], self.components[0].owner.op
+        if not isinstance(op, RandomVariable):
+            value = pt.expand_dims(self.value, self.row_ndim)
+            bounds = tuple(bound[..., None] for bound in self.bounds)
+            return [_to_front(self._log_density(rv, value, bounds), self.row_ndim, 0)]
+        # NumPy is several times quicker when the long axis is the last one throughout.
+        pairs = zip(op.dist_params(rv.owner), op.ndims_params, strict=True)
+        rv = _with_parameters(rv, [_to_front(p, self.row_ndim, ndim) for p, ndim in pairs])
+        return [self._log_density(rv, self.value[None], self.bounds)]
+
+    def _log_density(self, rv: Variable, value: Variable, bounds: tuple[Variable, ...]) -> Variable:
+        op = rv.owner.op
+        if self.censored is not None:
+            mu, p, t = op.dist_params(rv.owner)
+            terms = component_log_likelihood(
+                op.family, value, mu[..., None], p[..., None], t, self.censored
+            )[..., 0]
+            if not bounds:
+                return terms
+        if not bounds:
+            return pm.logp(rv, value, warn_rvs=False)
+        wrapped = pm.logp(pm.Censored.dist(rv, *bounds), value, warn_rvs=False)
+        return wrapped if self.censored is None else pt.where(self.censored, terms, wrapped)
+
+    def for_rows(self, model: pm.Model, columns: Mapping[str, Variable]) -> "Site":
+        """Return the mixture for other observations: `x`, and perhaps `exposure` and `censored`."""
+        x, components = columns["x"], self.components
+        # A limit that all observations share also holds for new ones.
+        lower, upper = (
+            bound if bound is not None and all(bound.type.broadcastable) else pt.constant(default)
+            for bound, default in zip(self.bounds or (None, None), (-pt.inf, pt.inf), strict=True)
+        )
+        bounds = (lower.squeeze(), upper.squeeze()) if self.bounds else ()
+        if isinstance(components[0].owner.op, NEFRV):
+            components = tuple(_with_exposure(rv, columns, len(components)) for rv in components)
+        elif "exposure" in columns:
+            raise ValueError(f"exposure is for nef's families, which {self.name!r} does not use.")
+        censored = columns.get("censored")
+        if self.censored is not None:
+            censored = pt.constant(0.0) if censored is None else censored
+        elif censored is not None:
+            bounds, censored = (lower.squeeze(), pt.where(censored, x, upper.squeeze())), None
+        return replace(
+            self, components=components, value=x, bounds=bounds, counts=None, censored=censored
+        )
+
+
+@dataclass(frozen=True)
+class AllocatedSite(Site):
+    """A mixture written with a discrete variable, `value`, that picks each row's component.
+
+    `components` are the variables and Potentials that depend on it. `new_value`, if there is one,
+    stands for the first of them.
+    """
+
+    new_value: Variable | None = None
+
+    @property
+    def row_ndim(self) -> int:
+        """The number of axes along which the observations lie."""
+        return self.value.ndim if self.new_value is None else 1
+
+    def read(self, model: pm.Model, k: int, reader: Reader, ndim: int = 0) -> Variable:
+        """Stack what `reader` finds in each component, which has `ndim` axes of its own."""
+        rv = self.components[0]
+        if rv in model.potentials:
+            raise NotImplementedError("A Potential has no distribution to read.")
+        rv = distribution_and_value(model, rv)[0]
+        return self._under_each(model, k, reader(_unsized(_unwrapped(rv)[0])))
+
+    def log_densities(self, model: pm.Model, k: int) -> list[Variable]:
+        """Return the elements of each dependent factor, with all rows in one component."""
+        if self.new_value is None:
+            return [
+                self._under_each(model, k, factor_graph(model, v.name)) for v in self.components
+            ]
+        rv = _unsized(_unwrapped(self.components[0])[0])
+        site = Site(self.name, self.weights, (rv,), self.new_value)
+        return [self._under_each(model, k, site._log_density(rv, self.new_value, self.bounds))]
+
+    def _under_each(self, model: pm.Model, k: int, graph: Variable) -> Variable:
+        z = self.value
+        like = z if self.new_value is None else pt.zeros((1,) * z.ndim, z.dtype)
+        each = [rebuilt(model, [graph], {z: pt.full_like(like, j)})[0] for j in range(k)]
+        return pt.stack(each)
+
+    def for_rows(self, model: pm.Model, columns: Mapping[str, Variable]) -> "Site":
+        """Return the mixture for other observations: `x`, and perhaps `exposure` and `censored`."""
+        if len(self.components) > 1 or self.components[0] in model.potentials:
+            raise ValueError(
+                f"New observations need one variable that depends on {self.name!r}, but the model "
+                f"has {[variable.name for variable in self.components]}."
+            )
+        rv, bounds = _unwrapped(self.components[0])
+        plain = Site(self.name, self.weights, (rv, rv), self.value, bounds).for_rows(model, columns)
+        return replace(
+            self, components=plain.components[:1], bounds=plain.bounds, new_value=columns["x"]
+        )
+
+
+def find_sites(model: pm.Model) -> list[Site]:
+    """Return the model's mixtures, those of the data first, without evaluating anything."""
+    found = (_read_site(model, rv) for rv in distributions(model))
+    free = {rv.name for rv in model.free_RVs}
+    sites = [site for site in found if site is not None]
+    return sorted(sites, key=lambda site: site.name in free and type(site) is Site)
+
+
+def can_switch(model: pm.Model, site: Site) -> bool:
+    """Tell whether two components depend on parameters, as those of a zero-inflation do not."""
+    if type(site) is Site and len(site.components) > 1:
+        return sum(bool(free_inputs(model, rv.owner.inputs)) for rv in site.components) > 1
+    return bool(set(free_inputs(model, site.parameters())) - {site.name})
+
+
+def _summed_site(
+    name: str, rv: Variable, value: Variable, bounds: tuple[Variable, ...]
+) -> Site | None:
+    op = rv.owner.op
+    if isinstance(op, PymcMixtureRV):
+        _, weights, *components = rv.owner.inputs
+        return Site(name, weights, tuple(components), value, bounds)
+    if isinstance(op, MixtureRV):
+        w, mu, p, t, counts, censored = op.dist_params(rv.owner)
+        component = _call(NEFRV(op.family), [mu, p, t[..., None]])
+        return Site(name, w, (component,), value, bounds, counts, censored)
+    return None
+
+
+def _read_site(model: pm.Model, variable: Variable) -> Site | None:
+    name = variable.name
+    rv, value = distribution_and_value(model, variable)
+    rv, bounds = _unwrapped(rv)
+    op = rv.owner.op
+    if isinstance(op, CategoricalRV | BernoulliRV) and variable in model.free_RVs:
+        factors = [f for f, inputs in factor_inputs(model).items() if name in inputs and f != name]
+        users = [model.named_vars[factor] for factor in factors]
+        users.sort(key=lambda user: user in model.potentials)
+        if _picks(model, variable, [part for user in users for part in user.owner.inputs]):
+            (p,) = op.dist_params(rv.owner)
+            weights = p if isinstance(op, CategoricalRV) else pt.stack([1 - p, p], -1)
+            return AllocatedSite(name, weights, tuple(users), variable)
+    return _summed_site(name, rv, value, bounds)
+
+
+def _picks(model: pm.Model, z: Variable, outputs: list[Variable]) -> bool:
+    """Tell whether a discrete variable selects, as opposed to entering arithmetic."""
+    labels = {z}
+    for node in toposort(outputs, blockers=model.basic_RVs):
+        if labels.isdisjoint(node.inputs):
+            continue
+        scalar_op, is_first = getattr(node.op, "scalar_op", None), node.inputs[0] in labels
+        if isinstance(scalar_op, ps.EQ) or (isinstance(scalar_op, ps.Switch) and is_first):
+            return True
+        if isinstance(node.op, _INDEXING) and not is_first:
+            return True
+        rearranges = isinstance(node.op, _INDEXING | DimShuffle | Reshape | SpecifyShape)
+        if is_first and (rearranges or isinstance(scalar_op, ps.Cast)):
+            labels.update(node.outputs)
+    return False
+
+
+def is_nested(model: pm.Model, site: Site) -> bool:
+    """Tell whether a component is itself a mixture whose labels might switch."""
+    inside = set(ancestors(site.components, blockers=model.basic_RVs)) - set(model.basic_RVs)
+    inner = (_summed_site("", rv, rv, ()) for rv in inside if rv.owner)
+    return any(each is not None and can_switch(model, each) for each in inner)
+
+
+def _unwrapped(rv: Variable) -> tuple[Variable, tuple[Variable, ...]]:
+    """Return the distribution inside censoring, with the bounds, or a mixture inside truncation."""
+    bounds: list[Variable] = []
+    if isinstance(rv.owner.op, CensoredRV):
+        rv, *bounds = rv.owner.inputs
+    op = rv.owner.op
+    # All components share the normalising constant, so it drops out of the memberships.
+    if isinstance(op, TruncatedRV) and isinstance(op.base_rv_op, PymcMixtureRV | MixtureRV):
+        rv = op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output()
+    return rv, tuple(bounds)
+
+
+def _with_exposure(rv: Variable, columns: Mapping[str, Variable], listed: int) -> Variable:
+    mu, p, t = rv.owner.op.dist_params(rv.owner)
+    if "exposure" in columns:
+        t = columns["exposure"] if listed > 1 else columns["exposure"][:, None]
+    return _with_parameters(rv, [mu, p, t])
+
+
+def _unsized(rv: Variable) -> Variable:
+    """Drop the size, which only repeats the parameters for every observation."""
+    if isinstance(rv.owner.op, RandomVariable):
+        return _with_parameters(rv, rv.owner.op.dist_params(rv.owner))
+    return rv
+
+
+def _with_parameters(rv: Variable, parameters: list[Variable]) -> Variable:
+    return _call(rv.owner.op, parameters)
+
+
+def _call(op: RandomVariable, parameters: list[Variable]) -> Variable:
+    return op.make_node(pt.random.shared_rng(seed=None), None, *parameters).default_output()
+
+
+def _padded(graph: Variable, ndim: int) -> Variable:
+    """Add or remove leading axes of length 1."""
+    if graph.ndim > ndim:
+        return graph.squeeze(tuple(range(graph.ndim - ndim)))
+    return pt.atleast_Nd(graph, n=ndim)
+
+
+def _to_front(graph: Variable, row_ndim: int, ndim: int) -> Variable:
+    return pt.moveaxis(_padded(graph, row_ndim + 1 + ndim), row_ndim, 0)
+
+
+def _stacked(graphs: list[Variable], ndim: int) -> Variable:
+    return pt.stack(pt.broadcast_arrays(*(_padded(graph, ndim) for graph in graphs)))

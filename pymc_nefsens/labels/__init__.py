@@ -1,0 +1,1 @@
+"""Undoing label switching in the draws of a mixture."""

@@ -1,0 +1,118 @@
+"""Draws with their labels made as consistent as the model allows, and the doubts that remain."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.graph.dependence import derived, deterministic_inputs
+from pymc_nefsens.labels import record
+from pymc_nefsens.labels.groups import Mover, is_close
+from pymc_nefsens.labels.layout import Values
+from pymc_nefsens.labels.mixtures import Mixture
+from pymc_nefsens.labels.permutations import at_random, moves
+from pymc_nefsens.labels.subsets import Draws, flat, length, picked, spaced
+from pymc_nefsens.labels.switching import MOST_AMBIGUOUS, still_switches
+
+_SORT = "Use quantities that do not depend on the labels, such as sorted means"
+
+
+@dataclass
+class Labelled:
+    """What `consistent_labels` returns.
+
+    `mixtures` pairs each mixture with the name of its record in `idata`, or None if it has none.
+    `failures` says why a relabelling that was tried did not work, by a variable of the mixture.
+    """
+
+    idata: xr.DataTree
+    model: pm.Model
+    mixtures: list[tuple[Mixture, str | None]] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def _draws(self) -> Draws:
+        posterior = self.idata["posterior"].to_dataset()
+        return Draws(posterior.transpose(*SAMPLE_DIMS, ...), self.model)
+
+    @cached_property
+    def doubts(self) -> dict[str, str]:
+        """The posterior's variables whose labels cannot be relied on, with reason and remedy."""
+        doubts: dict[str, str] = {}
+        for mixture, group in self.mixtures:
+            values = self._draws.at(spaced(self._draws.size, 1000))
+            if reason := self._reason(mixture, group, values):
+                doubts |= dict.fromkeys(self._affected(mixture, values), reason)
+            if group and moves(flat(self.idata[group]["permutation"].variable)).any():
+                doubts |= dict.fromkeys(
+                    Mover(mixture).strangers(self._draws.posterior),
+                    "the model does not know this variable, so it was not relabelled with the "
+                    "others. Compute it from the relabelled draws",
+                )
+        return doubts
+
+    def _reason(self, mixture: Mixture, group: str | None, values: Values) -> str | None:
+        settled = mixture.classes if group else np.arange(mixture.layout.k)
+        if still_switches(mixture, values, settled):
+            if failure := self.failures.get(mixture.layout.names[0]):
+                return f"the labels switch, and relabelling failed. {failure.rstrip('.')}"
+            if mixture.guessed:
+                return (
+                    f"the labels seem to switch in {mixture.guessed!r}, whose components cannot be "
+                    "read from the graph. Pass the draws through nef.relabel, naming the "
+                    f"components' variables if it asks. Or {_SORT.lower()}"
+                )
+            return (
+                "the labels switch, but cannot be permuted because "
+                f"{list(mixture.stuck or mixture.obstacles)} treat the components differently. "
+                f"{_SORT}, or give all components the same prior"
+            )
+        if group and (own := record.read(self.idata)[group].group) and "ambiguous" in own:
+            share = float(own["ambiguous"].mean())
+            if share > MOST_AMBIGUOUS:
+                return (
+                    f"the labels that {own.attrs['method']!r} fitted are ambiguous in {share:.0%} "
+                    f"of the draws. {_SORT}, relabel with method='order', or fit fewer components"
+                )
+        if mixture.is_nested:
+            return f"the components are mixtures themselves, whose labels may switch. {_SORT}"
+        return None
+
+    def _affected(self, mixture: Mixture, values: Values) -> list[str]:
+        """Return the variables that move, and the Deterministics that change when they do."""
+        layout, some = mixture.layout, picked(values, spaced(length(values), 16))
+        shuffled = self._shuffled(mixture, some, np.random.default_rng(0))
+        names = [*layout.names, *mixture.stuck]
+        for name, inputs in deterministic_inputs(self.model).items():
+            if name in self._draws.posterior and not set(inputs).isdisjoint(names):
+                before, after = (derived(self.model, name, each) for each in (some, shuffled))
+                if not is_close(before, after):
+                    names.append(name)
+        others = Mover(mixture).depends_on_labels(self._draws.posterior)
+        return names + [name for name in others if name not in self.model.named_vars]
+
+    @staticmethod
+    def _shuffled(mixture: Mixture, values: Values, rng: np.random.Generator) -> Values:
+        permutations = at_random(rng, length(values), mixture.layout.alike())
+        shuffled = mixture.layout.permuted(values, permutations)
+        return shuffled | {name: rng.permutation(values[name]) for name in mixture.stuck}
+
+    def permuted_at_random(self, rng: np.random.Generator) -> xr.Dataset:
+        """Return the posterior with its labels shuffled, exchangeable or not.
+
+        A quantity that this leaves unchanged does not depend on the labels. Variables that no
+        permutation can move, such as those of stick-breaking, are shuffled between the draws.
+        """
+        posterior = self._draws.posterior
+        for mixture, _ in self.mixtures:
+            stuck = Draws(posterior, self.model).load(mixture.stuck)
+            stuck = {name: rng.permutation(values) for name, values in stuck.items()}
+            posterior = record.with_values(posterior, stuck)
+            permutations = at_random(rng, self._draws.size, mixture.layout.alike())
+            posterior = record.with_values(
+                posterior, Mover(mixture).posterior(posterior, permutations)
+            )
+        return posterior

@@ -1,0 +1,168 @@
+"""The record of a relabelling, and telling whether it still describes the draws."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_nefsens.diagnostics import mixing
+from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.labels.costs import Reference
+from pymc_nefsens.labels.layout import Layout, Values
+from pymc_nefsens.labels.methods import Labels
+from pymc_nefsens.labels.mixtures import Mixture
+from pymc_nefsens.labels.permutations import checksums, inverse, moves
+from pymc_nefsens.labels.subsets import flat
+
+GROUP = "relabeling"
+FORMAT_VERSION = 1
+
+# Well above what the R-hat of thinned draws reaches by chance.
+_DISAGREEMENT = 1.05
+_REFERENCE = "reference_"
+
+
+class Record(NamedTuple):
+    """The rule that a group records. `group` is cut to the posterior's draws, if it covers them."""
+
+    method: str
+    by: str | None
+    layout: Layout
+    classes: np.ndarray
+    reference: Reference
+    group: xr.Dataset | None
+
+    def describes(self, posterior: xr.Dataset) -> bool:
+        """Tell whether every draw is the one that was relabelled."""
+        names = self.layout.parameters
+        if self.group is None or not all(name in posterior.variables for name in names):
+            return False
+        now = checksums([flat(posterior.variables[name]) for name in names])
+        return np.array_equal(now, flat(self.group.variables["checksum"].transpose(*SAMPLE_DIMS)))
+
+
+def group_name(number: int) -> str:
+    """Name the record of a model's first, second… mixture, counting from 0."""
+    return f"{GROUP}_{number + 1}" if number else GROUP
+
+
+def is_record(name: str) -> bool:
+    """Tell whether a group's name is that of a record."""
+    return re.fullmatch(rf"{GROUP}(_\d+)?", name) is not None
+
+
+def write(
+    mixture: Mixture, method: str, by: str | None, labels: Labels, after: Values
+) -> xr.Dataset:
+    """Return the record of a relabelling that turned the mixture's draws into `after`."""
+    layout, shape, permutations = mixture.layout, mixture.draws.shape, labels.permutations
+    rhat_before, rhat_after = _largest_rhats(layout, shape, mixture.values, after)
+    checksum = checksums([after[name] for name in layout.parameters])
+    variables: dict[str, tuple] = {
+        "permutation": ((*SAMPLE_DIMS, "label"), permutations.reshape(*shape, -1)),
+        "checksum": (SAMPLE_DIMS, checksum.reshape(shape)),
+        "exchangeable_class": ("label", mixture.classes),
+    }
+    if method != "order":
+        variables["ambiguous"] = SAMPLE_DIMS, labels.ambiguous.reshape(shape).astype(np.int8)
+    for name, array in labels.reference.items():
+        dims = [f"{_REFERENCE}{name}_dim_{axis}" for axis in range(1, array.ndim)]
+        variables[_REFERENCE + name] = ("label", *dims), array
+    attrs = {
+        "format_version": FORMAT_VERSION,
+        "method": method,
+        "by": by or "",
+        "n_draws": len(permutations),
+        "n_permuted": int(np.count_nonzero(moves(permutations))),
+        "ambiguous_share": float(labels.ambiguous.mean()),
+        "rhat_before": rhat_before,
+        "rhat_after": rhat_after,
+        "chains_disagree": int(shape[0] > 1 and rhat_after > _DISAGREEMENT and shape[1] >= 4),
+        "layout": layout.to_json(),
+    }
+    coords = mixture.draws.posterior.coords
+    indexes = {dim: coords.xindexes[dim] for dim in SAMPLE_DIMS if dim in coords.xindexes}
+    shared = xr.Coordinates({dim: coords.variables[dim] for dim in indexes}, indexes)
+    return xr.Dataset(variables, shared, attrs)
+
+
+def _largest_rhats(layout: Layout, shape: tuple[int, int], *versions: Values) -> list[float]:
+    step = max(1, shape[1] // 250)
+    columns = [
+        values[name].reshape(*shape, -1)[:, ::step]
+        for values in versions
+        for name in layout.parameters
+    ]
+    rhat = mixing(np.concatenate(columns, -1), keep=None).rhat
+    return rhat.reshape(len(versions), -1).max(1).tolist()
+
+
+def read(idata: xr.DataTree) -> dict[str, Record]:
+    """Return the records in a tree, by the name of their group."""
+    records = {}
+    for name in sorted(filter(is_record, idata.children)):
+        group = idata[name].to_dataset()
+        if group.attrs.get("format_version") != FORMAT_VERSION or "checksum" not in group:
+            continue
+        layout = Layout.from_json(group.attrs["layout"])
+        if group.sizes.get("label") != layout.k:
+            continue
+        records[name] = Record(
+            group.attrs["method"],
+            group.attrs["by"] or None,
+            layout,
+            group["exchangeable_class"].values,
+            {
+                str(key).removeprefix(_REFERENCE): variable.values
+                for key, variable in group.variables.items()
+                if str(key).startswith(_REFERENCE)
+            },
+            aligned(group, idata["posterior"].to_dataset()),
+        )
+    return records
+
+
+def aligned(group: xr.Dataset, like: xr.Dataset) -> xr.Dataset | None:
+    """Return the chains and draws of a group that another one has, or None if some are missing."""
+    if not all(dim in group.dims and dim in like.dims for dim in SAMPLE_DIMS):
+        return None
+    positions = {}
+    for dim in SAMPLE_DIMS:
+        own, wanted = group.get_index(dim), like.get_index(dim)
+        if not own.equals(wanted):
+            if not own.is_unique or (found := own.get_indexer(wanted)).min(initial=0) < 0:
+                return None
+            positions[dim] = found
+    return group.isel(positions) if positions else group
+
+
+def before_and_after(idata: xr.DataTree) -> tuple[xr.Dataset, xr.Dataset]:
+    """Return the variables that carry the labels, as they were before relabelling and are now."""
+    records = read(idata) if "posterior" in idata.children else {}
+    if not records:
+        raise ValueError("idata holds no record of a relabelling. Pass it to nef.relabel first.")
+    posterior = idata["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...)
+    before: dict[str, np.ndarray] = {}
+    for record in records.values():
+        if record.group is None or not record.describes(posterior):
+            raise ValueError(
+                "The draws have changed since they were relabelled. Relabel them again."
+            )
+        values = {name: flat(posterior.variables[name]) for name in record.layout.parameters}
+        permutations = flat(record.group.variables["permutation"].transpose(*SAMPLE_DIMS, ...))
+        before |= record.layout.permuted(values, inverse(permutations))
+    after = posterior[list(before)]
+    return with_values(after, before), after
+
+
+def with_values(group: xr.Dataset, values: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """Return a group in which some variables hold other draws, given with the chains end to end."""
+    data = {name: group.variables[name].data for name in group.data_vars}
+    for name, array in values.items():
+        old = group.variables[name]
+        order = (*SAMPLE_DIMS, *(dim for dim in old.dims if dim not in SAMPLE_DIMS))
+        shaped = array.reshape([old.sizes[dim] for dim in order]).astype(old.dtype, copy=False)
+        data[name] = shaped.transpose([order.index(dim) for dim in old.dims])
+    return group.copy(data=data)

@@ -1,0 +1,200 @@
+"""Giving the components of a mixture the same labels in all draws."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_nefsens.draws import read_posterior
+from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixture
+from pymc_nefsens.labels import record
+from pymc_nefsens.labels.groups import Mover
+from pymc_nefsens.labels.labelled import Labelled
+from pymc_nefsens.labels.layout import Layout
+from pymc_nefsens.labels.methods import METHODS
+from pymc_nefsens.labels.mixtures import Mixture, may_hold_mixture, read_mixtures
+from pymc_nefsens.labels.naming import Names, named_layout
+from pymc_nefsens.labels.rewriting import refusal, relabeled, without_records
+from pymc_nefsens.labels.subsets import Draws
+
+
+def relabel(
+    idata: xr.DataTree,
+    *,
+    model: pm.Model | None = None,
+    method: str | None = None,
+    by: str | None = None,
+    var_names: Names | None = None,
+    allocations: str | Sequence[str] = (),
+) -> xr.DataTree:
+    """Undo label switching: give the components of a mixture the same labels in all draws.
+
+    Everything that depends on the labels moves together, in the posterior and in the groups tied
+    to it. Only components that the model treats alike are swapped.
+
+    Parameters
+    ----------
+    idata : DataTree
+        Draws from any sampler. It is not changed.
+    model : pymc.Model, optional
+        The model that was sampled. Defaults to the enclosing ``with pm.Model()``.
+    method : {"order", "kl", "stephens", "ecr", "pra"}, optional
+        The default is ``"order"`` where the components differ only in their mean, ``"pra"`` where
+        the graph does not show their densities, and ``"stephens"`` otherwise.
+    by : str, optional
+        For ``"order"``, a variable to sort by in place of the components' means. If it has several
+        entries per component, the first is used.
+    var_names : list or dict, optional
+        The free variables that carry the components, where the graph does not tell. A list holds
+        names, or tuples that name one variable per component. A dict gives each name's component
+        axis, as a dimension or as a position within one draw, or a tuple of two.
+    allocations : str or list of str, optional
+        With `var_names`, the variables whose values are labels.
+
+    Returns
+    -------
+    DataTree
+        The draws, with labels that ascend by the components' posterior means (or by `by`), and a
+        group ``relabeling``. Its attributes include ``method``, ``n_permuted``,
+        ``ambiguous_share``, ``rhat_before``, ``rhat_after`` and ``chains_disagree``.
+
+    Raises
+    ------
+    ValueError
+        If the model has no mixture, or if swapping any components would change its density.
+
+    Examples
+    --------
+    >>> import arviz as az, pymc as pm, pymc_nefsens as nef
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10, shape=2)
+    ...     x = pm.NormalMixture("x", [0.5, 0.5], mu, 1, observed=[-3.2, -2.9, 3.1, 2.8])
+    >>> idata = az.from_dict({"posterior": {"mu": [[[-3.0, 3.0], [2.9, -3.1]]]}})
+    >>> result = nef.relabel(idata, model=model)
+    >>> result["posterior"]["mu"].values
+    array([[[-3. ,  3. ],
+            [-3.1,  2.9]]])
+    >>> result["relabeling"].attrs["n_permuted"]
+    1
+    """
+    model = pm.modelcontext(model)
+    if method not in (None, *METHODS):
+        raise ValueError(f"method must be one of {list(METHODS)}, but it is {method!r}.")
+    if by is not None and method not in (None, "order"):
+        raise ValueError(f"by={by!r} sorts the components, so it cannot go with method={method!r}.")
+    if allocations and var_names is None:
+        raise ValueError("allocations= goes with var_names=, which names the other variables.")
+    draws = Draws(read_posterior(idata, model), model)
+    if by is not None and (not isinstance(by, str) or by not in draws.posterior.data_vars):
+        known = list(draws.posterior.data_vars)
+        raise ValueError(f"by must name one of the posterior's variables {known}, not {by!r}.")
+
+    if var_names is not None:
+        mixtures = [Mixture.checked(draws, named_layout(draws, var_names, allocations))]
+    else:
+        conjugate = read_conjugate_mixture(model)
+        if conjugate is not None and conjugate.k == 1:
+            return idata.copy()
+        mixtures = read_mixtures(draws, conjugate)
+        named = [Mixture.checked(draws, own.layout) for own in _applicable(idata, draws).values()]
+        mixtures = _preferring(named, mixtures)
+    usable = [mixture for mixture in mixtures if mixture.can_relabel]
+    if not usable:
+        raise ValueError(refusal(mixtures, model))
+
+    result = without_records(idata, [mixture.layout for mixture in usable])
+    # Of several mixtures, `by` sorts the one that it belongs to.
+    sorted_one = next(
+        (m for m in usable if by in {*m.layout.names, *Mover(m).dependents}), usable[0]
+    )
+    for mixture in usable:
+        own_by = by if mixture is sorted_one else None
+        chosen = method or ("order" if own_by else mixture.default_method())
+        result, name = relabeled(result, mixture, chosen, own_by)
+        if result[name].attrs["n_permuted"] and (
+            names := Mover(mixture).strangers(draws.posterior)
+        ):
+            warnings.warn(
+                f"The model does not know {names}, so they were not relabelled. If they depend on "
+                "the labels, compute them again from the result.",
+                stacklevel=2,
+            )
+    return result
+
+
+def consistent_labels(
+    idata: xr.DataTree, model: pm.Model, conjugate: ConjugateMixture | None = None
+) -> Labelled:
+    """Relabel by the default method where that is possible and not yet done.
+
+    A caller that has just drawn `idata` from a conjugate mixture passes its record, so that neither
+    the draws nor the data are read again to check them.
+    """
+    if conjugate is not None:
+        draws = Draws(idata["posterior"].to_dataset(), model)
+    elif may_hold_mixture(model):
+        draws = Draws(read_posterior(idata, model), model)
+        conjugate = read_conjugate_mixture(model)
+    else:
+        return Labelled(idata, model)
+
+    records = _applicable(idata, draws)
+    mixtures = read_mixtures(draws, conjugate)
+    if conjugate is None:
+        mixtures = _preferring(
+            [Mixture.checked(draws, r.layout) for r in records.values()], mixtures
+        )
+    labelled = Labelled(idata, model)
+    for mixture in mixtures:
+        name = next((n for n, own in records.items() if own.layout.overlaps(mixture.layout)), None)
+        own = records[name] if name else None
+        if own and np.array_equal(own.classes, mixture.classes) and own.describes(draws.posterior):
+            labelled.mixtures.append((mixture, name))
+            continue
+        name = None
+        if mixture.can_relabel and not mixture.guessed:
+            # Draws that have changed are labelled again in the way that was chosen for them.
+            method, by = (own.method, own.by) if own else (mixture.default_method(), None)
+            try:
+                cleared = without_records(labelled.idata, [mixture.layout])
+                labelled.idata, name = relabeled(cleared, mixture, method, by)
+            except ValueError as error:
+                labelled.failures[mixture.layout.names[0]] = str(error)
+        labelled.mixtures.append((mixture, name))
+    return labelled
+
+
+def relabel_like(idata: xr.DataTree, first: xr.DataTree, model: pm.Model) -> xr.DataTree:
+    """Label a refit of `model` by the rule and the fixed reference of the first fit.
+
+    `first` is the first fit after relabelling. Where it was left alone, so is the refit.
+    """
+    records = record.read(first)
+    if not records:
+        return idata
+    draws = Draws(read_posterior(idata, model), model)
+    conjugate = read_conjugate_mixture(model)
+    result = without_records(idata, [own.layout for own in records.values()])
+    for own in records.values():
+        if conjugate is None:
+            mixture = Mixture(draws, own.layout, own.classes)
+        else:
+            mixture = replace(read_mixtures(draws, conjugate)[0], classes=own.classes)
+        result, _ = relabeled(result, mixture, own.method, own.by, own.reference)
+    return result
+
+
+def _applicable(idata: xr.DataTree, draws: Draws) -> dict[str, record.Record]:
+    """Return the records whose layout fits the model's variables."""
+    free = {rv.name: draws.posterior.variables[rv.name].shape[2:] for rv in draws.model.free_RVs}
+    return {name: own for name, own in record.read(idata).items() if own.layout.fits(free)}
+
+
+def _preferring(recorded: list[Mixture], found: list[Mixture]) -> list[Mixture]:
+    """Let a layout that worked before, perhaps one that the user named, replace one found now."""
+    recorded = [mixture for mixture in recorded if mixture.can_relabel]
+    layouts: list[Layout] = [mixture.layout for mixture in recorded]
+    return recorded + [m for m in found if not any(map(m.layout.overlaps, layouts))]
