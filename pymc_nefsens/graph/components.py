@@ -12,7 +12,9 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.mixture import MixtureRV as PymcMixtureRV
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.truncated import TruncatedRV
+from pymc.vartypes import discrete_types
 from pytensor.graph import Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle
@@ -21,7 +23,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_nefsens.densities import component_log_likelihood
+from pymc_nefsens.densities import component_log_likelihood, is_always
 from pymc_nefsens.graph.dependence import (
     distribution_and_value,
     distributions,
@@ -36,6 +38,7 @@ from pymc_nefsens.random_variables import NEFRV, MixtureRV
 type Reader = Callable[[Variable], Variable]
 
 _INDEXING = Subtensor | AdvancedSubtensor
+_NO_BOUNDS = pt.constant(-pt.inf), pt.constant(pt.inf)
 
 
 @dataclass(frozen=True)
@@ -90,27 +93,33 @@ class Site:
 
     def _log_density(self, rv: Variable, value: Variable, bounds: tuple[Variable, ...]) -> Variable:
         op = rv.owner.op
-        if self.censored is not None:
+        if self.censored is None:
+            terms = pm.logp(rv, value, warn_rvs=False)
+        else:
             mu, p, t = op.dist_params(rv.owner)
-            terms = component_log_likelihood(
-                op.family, value, mu[..., None], p[..., None], t, self.censored
-            )[..., 0]
-            if not bounds:
-                return terms
-        if not bounds:
-            return pm.logp(rv, value, warn_rvs=False)
-        wrapped = pm.logp(pm.Censored.dist(rv, *bounds), value, warn_rvs=False)
-        return wrapped if self.censored is None else pt.where(self.censored, terms, wrapped)
+            arguments = op.family, value, mu[..., None], p[..., None], t, self.censored
+            terms = component_log_likelihood(*arguments)[..., 0]
+        lower, upper = bounds or _NO_BOUNDS
+        if not is_always(upper, pt.inf):
+            below = value - 1 if rv.dtype in discrete_types else value
+            terms = pt.where(value >= upper, pm.logccdf(rv, below, warn_rvs=False), terms)
+        if not is_always(lower, -pt.inf):
+            terms = pt.where(value <= lower, pm.logcdf(rv, value, warn_rvs=False), terms)
+        return terms
 
     def for_rows(self, model: pm.Model, columns: Mapping[str, Variable]) -> "Site":
         """Return the mixture for other observations: `x`, and perhaps `exposure` and `censored`."""
         x, components = columns["x"], self.components
         # A limit that all observations share also holds for new ones.
         lower, upper = (
-            bound if bound is not None and all(bound.type.broadcastable) else pt.constant(default)
-            for bound, default in zip(self.bounds or (None, None), (-pt.inf, pt.inf), strict=True)
+            bound.squeeze() if all(bound.type.broadcastable) else none
+            for bound, none in zip(self.bounds or _NO_BOUNDS, _NO_BOUNDS, strict=True)
         )
-        bounds = (lower.squeeze(), upper.squeeze()) if self.bounds else ()
+        size = [x.shape[0]] if len(components) > 1 else [x.shape[0], self.weights.shape[-1]]
+        components = tuple(
+            rv if isinstance(rv.owner.op, RandomVariable) else change_dist_size(rv, size)
+            for rv in components
+        )
         if isinstance(components[0].owner.op, NEFRV):
             components = tuple(_with_exposure(rv, columns, len(components)) for rv in components)
         elif "exposure" in columns:
@@ -119,9 +128,14 @@ class Site:
         if self.censored is not None:
             censored = pt.constant(0.0) if censored is None else censored
         elif censored is not None:
-            bounds, censored = (lower.squeeze(), pt.where(censored, x, upper.squeeze())), None
+            upper, censored = pt.where(censored, x, upper), None
         return replace(
-            self, components=components, value=x, bounds=bounds, counts=None, censored=censored
+            self,
+            components=components,
+            value=x,
+            bounds=(lower, upper),
+            counts=None,
+            censored=censored,
         )
 
 
@@ -254,7 +268,7 @@ def _unwrapped(rv: Variable) -> tuple[Variable, tuple[Variable, ...]]:
         rv, *bounds = rv.owner.inputs
     op = rv.owner.op
     # All components share the normalising constant, so it drops out of the memberships.
-    if isinstance(op, TruncatedRV) and isinstance(op.base_rv_op, PymcMixtureRV | MixtureRV):
+    if isinstance(op, TruncatedRV) and isinstance(op.base_rv_op, MixtureRV):
         rv = op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output()
     return rv, tuple(bounds)
 

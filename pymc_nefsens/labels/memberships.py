@@ -61,11 +61,12 @@ def membership(
 
     Examples
     --------
-    >>> import arviz as az, pymc as pm, pymc_nefsens as nef
+    >>> import arviz as az, numpy as np, pymc as pm, pymc_nefsens as nef
     >>> with pm.Model() as model:
     ...     mu = pm.Normal("mu", 0, 10, shape=2)
     ...     x = pm.NormalMixture("x", [0.5, 0.5], mu, 1, observed=[-1.2, 0.9])
-    >>> idata = az.from_dict({"posterior": {"mu": [[[-1.0, 1.0], [1.0, -1.0]]]}})
+    >>> draws = np.array([[[-1.0, 1.0], [1.0, -1.0]]])
+    >>> idata = az.from_dict({"posterior": {"mu": draws}})
     >>> nef.membership(idata, model=model, x=[0, 1]).values.round(2)
     array([[0.5 , 0.5 ],
            [0.12, 0.88]])

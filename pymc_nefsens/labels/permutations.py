@@ -26,7 +26,7 @@ def ascending(keys: np.ndarray, classes: np.ndarray) -> np.ndarray:
     groups = members(classes)
     if len(groups) == 1 and len(groups[0]) == k:
         permutations = np.empty(keys.shape, np.min_scalar_type(-k))
-        _argsort(keys, permutations)
+        _argsort(keys, permutations, _unrolled(k))
         return permutations
     permutations = identity(len(keys), k)
     for group in groups:
@@ -43,7 +43,8 @@ def gathered(values: np.ndarray, index: np.ndarray, axis: int = 1) -> np.ndarray
     """Return `values` with each draw's entries along `axis` taken in the order of its `index`."""
     if values.ndim == 2 and values.dtype == float:
         result = np.empty(values.shape)
-        _gather(_read_only(values, float), _read_only(index, index.dtype), result)
+        index = _read_only(index, index.dtype)
+        _gather(_read_only(values, float), index, result, _unrolled(values.shape[1]))
         return result
     moved = np.moveaxis(values, axis, 1)[np.arange(len(values))[:, None], index]
     return np.moveaxis(moved, 1, axis)
@@ -66,8 +67,14 @@ def checksums(arrays: list[np.ndarray]) -> np.ndarray:
     """Return a number per draw that changes with the values, and with their order."""
     sums = np.zeros(len(arrays[0]), np.uint32)
     for array in arrays:
-        _absorb(_read_only(array, float).reshape(len(sums), -1).view(np.uint64), sums)
+        bits = _read_only(array, float).reshape(len(sums), -1).view(np.uint64)
+        _absorb(bits, sums, _unrolled(bits.shape[1]))
     return sums
+
+
+def _unrolled(k: int) -> tuple[int, ...]:
+    """Pass a short row's length as a tuple's, which Numba knows when compiling and so unrolls."""
+    return (0,) * k if k <= 4 else ()
 
 
 def _read_only(array: np.ndarray, dtype: np.typing.DTypeLike) -> np.ndarray:
@@ -78,10 +85,10 @@ def _read_only(array: np.ndarray, dtype: np.typing.DTypeLike) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _argsort(keys: np.ndarray, permutations: np.ndarray) -> None:
+def _argsort(keys: np.ndarray, permutations: np.ndarray, unrolled: tuple) -> None:
     # Counting ranks has no branch to mispredict, which beats a sort on shuffled short rows.
-    draws, k = keys.shape
-    for draw in range(draws):
+    k = len(unrolled) or keys.shape[1]
+    for draw in range(len(keys)):
         for source in range(k):
             key = keys[draw, source]
             rank = 0
@@ -91,19 +98,18 @@ def _argsort(keys: np.ndarray, permutations: np.ndarray) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _gather(values: np.ndarray, index: np.ndarray, result: np.ndarray) -> None:
-    draws, k = values.shape
-    for draw in range(draws):
-        for label in range(k):
+def _gather(values: np.ndarray, index: np.ndarray, result: np.ndarray, unrolled: tuple) -> None:
+    for draw in range(len(values)):
+        for label in range(len(unrolled) or values.shape[1]):
             result[draw, label] = values[draw, np.uintp(index[draw, label])]
 
 
 @njit(cache=True, nogil=True)
-def _absorb(bits: np.ndarray, sums: np.ndarray) -> None:
+def _absorb(bits: np.ndarray, sums: np.ndarray, unrolled: tuple) -> None:
     half = np.uint64(32)
     for draw in range(len(sums)):
         state = np.uint64(sums[draw])
-        for column in range(bits.shape[1]):
+        for column in range(len(unrolled) or bits.shape[1]):
             state = (state ^ bits[draw, column]) * np.uint64(0x9E3779B97F4A7C15)
             state ^= state >> half
         sums[draw] = state >> half

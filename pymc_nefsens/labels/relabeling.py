@@ -68,11 +68,12 @@ def relabel(
 
     Examples
     --------
-    >>> import arviz as az, pymc as pm, pymc_nefsens as nef
+    >>> import arviz as az, numpy as np, pymc as pm, pymc_nefsens as nef
     >>> with pm.Model() as model:
     ...     mu = pm.Normal("mu", 0, 10, shape=2)
     ...     x = pm.NormalMixture("x", [0.5, 0.5], mu, 1, observed=[-3.2, -2.9, 3.1, 2.8])
-    >>> idata = az.from_dict({"posterior": {"mu": [[[-3.0, 3.0], [2.9, -3.1]]]}})
+    >>> draws = np.array([[[-3.0, 3.0], [2.9, -3.1]]])
+    >>> idata = az.from_dict({"posterior": {"mu": draws}})
     >>> result = nef.relabel(idata, model=model)
     >>> result["posterior"]["mu"].values
     array([[[-3. ,  3. ],
