@@ -1,6 +1,6 @@
 """Read posterior draws, check that they belong to a model, and walk through them in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -80,11 +80,13 @@ def read_unconstrained(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
     return xr.Dataset(found).transpose(*SAMPLE_DIMS, ..., missing_dims="ignore")
 
 
-def blocks(posterior: xr.Dataset, width: int = 0, budget: int = BLOCK_BYTES) -> Iterator[Block]:
+def blocks(
+    posterior: xr.Dataset, width: int = 0, budget: int = BLOCK_BYTES, finite: Collection[str] = ()
+) -> Iterator[Block]:
     """Yield the draws in order, in blocks of about `budget` bytes.
 
     `width` is how many more numbers the caller holds per draw. A Dask chunk is read only once
-    if it fits the budget, and no block spans two.
+    unless it is far above the budget, and those of the variables in `finite` are checked.
     """
     variables = {
         str(name): posterior.variables[name]
@@ -104,6 +106,9 @@ def blocks(posterior: xr.Dataset, width: int = 0, budget: int = BLOCK_BYTES) -> 
         for first, last in pairwise(edges):
             part = xr.Dataset({name: v[chain, first:last] for name, v in variables.items()})
             arrays = {str(name): v.values for name, v in part.compute().variables.items()}
+            for name in lazy:
+                if name in finite:
+                    _require_finite(name, arrays[name][None], chain, first)
             for start in range(first, last, step):
                 stop = min(start + step, last)
                 values = {name: a[start - first : stop - first] for name, a in arrays.items()}

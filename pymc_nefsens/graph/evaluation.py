@@ -47,7 +47,7 @@ def over_draws(
     observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
     drawn = [*model.free_RVs, *model.value_vars]
     used = set(ancestors(outputs, blockers=[*drawn, *observed, *inputs]))
-    drawn = [variable for variable in drawn if variable in used]
+    drawn = [variable for variable in drawn if variable in used and variable not in inputs]
     names = [variable.name for variable in drawn]
 
     leaves = {variable: variable.type() for variable in [*drawn, *inputs]}

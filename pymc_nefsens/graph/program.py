@@ -49,7 +49,9 @@ class Program:
             else:
                 self.per_block.append(node)
                 varying.update(node.outputs)
-        self.last_use = {v: node for node in self.per_block for v in node.inputs if v not in outputs}
+        self.last_use = {
+            v: node for node in self.per_block for v in node.inputs if v not in outputs
+        }
 
     def __call__(self, batched: Sequence[np.ndarray], fixed: Sequence[Any]) -> list[np.ndarray]:
         """Return the outputs. The draw axis has length 1 in those that ignore the draws."""

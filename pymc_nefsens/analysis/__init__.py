@@ -1,0 +1,1 @@
+"""Derivatives of posterior estimates by hyperparameters, and estimates under other priors."""

@@ -1,0 +1,67 @@
+"""A DataFrame that prints with notes beneath it, in a terminal and in Jupyter."""
+
+import html
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+SHOWN_ROWS = 40
+_SHOWN_NAMES = 8
+
+
+class AnnotatedFrame(pd.DataFrame):
+    """Shows its first rows, with the `reason` column as footnotes and `attrs["notes"]` after them.
+
+    Whatever is computed from it is a plain DataFrame.
+    """
+
+    def __repr__(self) -> str:
+        cells, notes = self._shown()
+        lines = [textwrap.fill(note, 100, subsequent_indent="    ") for note in notes]
+        return "\n".join([*([cells.to_string(), ""] if len(self) else []), *lines]).rstrip()
+
+    def _repr_html_(self) -> str:
+        cells, notes = self._shown()
+        table = cells.to_html(escape=True) if len(self) else ""
+        lines = "<br>".join(map(html.escape, notes))
+        # These classes keep MathJax from reading dollar signs in names as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{lines}</p></div>'
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        cells = pd.DataFrame(self.iloc[:SHOWN_ROWS])
+        notes = []
+        if len(self) > len(cells):
+            notes.append(f"{len(self) - len(cells):,} more rows. Select with .loc or .query.")
+        if "reason" in cells and cells.columns[0] != "reason":
+            reasons = cells.pop("reason").fillna("")
+            marks = {
+                reason: f"[{i + 1}]" for i, reason in enumerate(reasons[reasons != ""].unique())
+            }
+            notes += [
+                f"{mark} {reason[0].upper()}{reason[1:].rstrip('.')}."
+                for reason, mark in marks.items()
+            ]
+            if marks:
+                cells[""] = [marks.get(reason, "") for reason in reasons]
+        return cells.map(_text), notes + list(self.attrs.get("notes", ()))
+
+
+def left_out_notes(reasons: Mapping[str, str]) -> list[str]:
+    """Return one line for each reason, with the names that it applies to."""
+    names = defaultdict(list)
+    for name, reason in reasons.items():
+        names[reason].append(name)
+    notes = []
+    for reason, own in names.items():
+        more = f" and {len(own) - _SHOWN_NAMES:,} more" if len(own) > _SHOWN_NAMES else ""
+        notes.append(f"Left out: {', '.join(own[:_SHOWN_NAMES])}{more}. {reason}")
+    return notes
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return "-" if np.isnan(value) else f"{value + 0.0:.6g}"
+    return str(value)

@@ -1,0 +1,82 @@
+"""The derivative of a statistic by hyperparameters, its error, and the weight of its tail.
+
+Series have the shape (quantity or hyperparameter, chain, draw), and scores have a mean of 0.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_nefsens.analysis.batches import batch_sums, error_of_total, product_sums
+from pymc_nefsens.analysis.statistics import Influence, Statistic
+
+#: A Pareto index above this leaves the usual error of a mean too small.
+HEAVY_TAIL = 0.7
+_MOST_PRODUCTS = 2**21
+
+
+class Moved(NamedTuple):
+    """The quantities at fixed draws, with a hyperparameter `shift` above and below its value."""
+
+    above: np.ndarray
+    below: np.ndarray
+    shift: float
+
+
+class Derivatives(NamedTuple):
+    """Arrays of shape (quantity, hyperparameter)."""
+
+    value: np.ndarray
+    mcse: np.ndarray
+
+
+def derivatives(
+    statistic: Statistic, draws: np.ndarray, scores: np.ndarray, moved: Mapping[int, Moved]
+) -> Derivatives:
+    """Estimate Cov(g(f), s) + E[∂g(f)/∂λ], with g the statistic's influence function.
+
+    `moved` holds the hyperparameters, by position, that enter the quantities directly.
+    """
+    size = draws[0].size
+    is_constant = ~np.ptp(draws, axis=(1, 2), keepdims=True).astype(bool)
+
+    def sums_for(influence: Influence) -> np.ndarray:
+        sums = product_sums(np.where(is_constant, 0, influence(draws)), scores)
+        for i, (above, below, shift) in moved.items():
+            sums[:, i] += batch_sums(influence(above) - influence(below)) / (2 * shift)
+        return sums
+
+    sums = sums_for(statistic.influence)
+    value = sums.sum((2, 3)) / size
+    sums -= value[..., None, None] * batch_sums(np.ones(draws.shape[1:]))
+    for influence, series in statistic.corrections:
+        slope = (
+            value if influence is statistic.influence else sums_for(influence).sum((2, 3)) / size
+        )
+        sums -= slope[..., None, None] * batch_sums(series)[:, None]
+    return Derivatives(value, error_of_total(sums) / size)
+
+
+def tail_reach(influence: np.ndarray, scores: np.ndarray, margin: np.ndarray) -> np.ndarray:
+    """Tell for which pairs a heavy tail of the products could move their mean by `margin`.
+
+    With Pareto index k, a run ten times as long would meet a product 10^k times the largest here,
+    and one run in ten has such a draw. Hill's estimator gives k.
+    """
+    left, right = (np.abs(series).reshape(len(series), -1) for series in (influence, scores))
+    size = left.shape[1]
+    tail = int(np.sqrt(size))
+    reaches = np.zeros(margin.shape, bool)
+    rows, columns = np.nonzero(10 * np.outer(left.max(1), right.max(1)) / size > margin.clip(0))
+    step = max(1, _MOST_PRODUCTS // size)
+    for start in range(0, len(rows) if tail > 4 else 0, step):
+        pairs = rows[start : start + step], columns[start : start + step]
+        products = left[pairs[0]] * right[pairs[1]]
+        products.partition(size - tail - 1)
+        cutoff, largest = products[:, -tail - 1, None], products[:, -tail:]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            index = np.log(largest / cutoff).mean(1)
+        reach = 10 ** np.minimum(index, 1) * largest.max(1) / size
+        reaches[pairs] = (index > HEAVY_TAIL) & (reach > margin[pairs])
+    return reaches

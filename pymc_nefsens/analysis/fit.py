@@ -1,0 +1,85 @@
+"""The draws that an analysis works on: checked, relabelled, and narrowed to the user's selection."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_nefsens.draws import SAMPLE_DIMS, Block, blocks, read_posterior, read_unconstrained
+from pymc_nefsens.graph.dependence import transformed_names
+from pymc_nefsens.labels.relabeling import consistent_labels
+
+
+class Fit:
+    """A model with its draws. Of `coords`, only `chain` and `draw` are applied here."""
+
+    def __init__(
+        self, idata: xr.DataTree, model: pm.Model, coords: Mapping[str, Any] | None = None
+    ) -> None:
+        self.model = model
+        self.free = [rv.name for rv in model.free_RVs]
+        self._chosen = {dim: as_index(coords[dim]) for dim in SAMPLE_DIMS if dim in (coords or {})}  # type: ignore[index]
+        posterior = read_posterior(idata, model)
+        self.labelled = consistent_labels(idata, model)
+        if self.labelled.idata is not idata:
+            posterior = self.labelled.idata["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...)
+        unconstrained = read_unconstrained(self.labelled.idata, model)
+        self._with_unconstrained = self.narrowed(posterior.assign(unconstrained.variables))
+        self.posterior = self.narrowed(posterior)
+        self.chains, self.length = (self.posterior.sizes[dim] for dim in SAMPLE_DIMS)
+        if not self.chains * self.length:
+            raise ValueError(f"coords={dict(self._chosen)} selects no draws.")
+        self.is_lazy = any(variable.chunks for variable in self.posterior.variables.values())
+
+    def narrowed(self, draws: xr.Dataset) -> xr.Dataset:
+        """Return the selected chains and draws of a group."""
+        return draws.sel(self._chosen) if self._chosen else draws
+
+    def blocks(self, names: Collection[str], width: int = 0) -> Iterator[Block]:
+        """Yield the draws of some free variables, with any transformed values of theirs."""
+        stored = transformed_names(self.model)
+        wanted = [*names, *(stored[name] for name in names if name in stored)] or self.free[:1]
+        present = [name for name in wanted if name in self._with_unconstrained]
+        return blocks(self._with_unconstrained[present], width, finite=self.free)
+
+    def spaced(self, names: Iterable[str], count: int) -> dict[str, np.ndarray]:
+        """Return about `count` evenly spaced draws of some variables."""
+        every = max(1, self.chains * self.length // count)
+        part = self.posterior[list(names)]
+        part = part.isel(draw=slice(None, None, every), missing_dims="ignore").compute()
+        return {str(name): v.values.reshape(-1, *v.shape[2:]) for name, v in part.items()}
+
+    def divergences(self) -> tuple[int, float]:
+        """Return the number and the share of divergent transitions."""
+        idata = self.labelled.idata
+        if "sample_stats" not in idata.children or "diverging" not in idata["sample_stats"]:
+            return 0, 0.0
+        diverging = idata["sample_stats"]["diverging"]
+        kept = {d: np.intersect1d(self.posterior[d], diverging[d]) for d in SAMPLE_DIMS}
+        if all(len(labels) == self.posterior.sizes[dim] for dim, labels in kept.items()):
+            diverging = (
+                diverging.sel(kept) if diverging.size > self.chains * self.length else diverging
+            )
+        count = int(np.count_nonzero(diverging.values))
+        return count, count / diverging.size
+
+    def never_moved(self) -> bool:
+        """Tell whether every chain ends exactly where it began, as a stuck sampler's do."""
+        for name in self.free:
+            draws = self.posterior.variables[name]
+            if draws.dtype.kind == "f" and (draws[:, 0].values != draws[:, -1].values).any():
+                return False
+        return any(self.posterior[name].dtype.kind == "f" for name in self.free)
+
+    def relabelled(self) -> set[str]:
+        """Return the free variables whose components were given consistent labels."""
+        return {
+            n for mixture, group in self.labelled.mixtures if group for n in mixture.layout.names
+        }
+
+
+def as_index(selection: Any) -> Any:
+    """Turn a single label into a list, so that selecting by it keeps the dimension."""
+    return selection if isinstance(selection, slice) or np.ndim(selection) else [selection]

@@ -1,0 +1,37 @@
+"""Names for the elements of arrays, and for variables inside a `DataTree`."""
+
+import difflib
+from collections.abc import Collection, Sequence
+from itertools import product
+
+import xarray as xr
+
+
+def element_names(name: str, axes: Sequence[Sequence]) -> list[str]:
+    """Return names such as `beta[age, 0]` in C order, given the labels along each axis."""
+    if not axes:
+        return [name]
+    # Labels that repeat would give two elements one name.
+    texts = [[str(label) for label in axis] for axis in axes]
+    texts = [t if len(set(t)) == len(t) else list(map(str, range(len(t)))) for t in texts]
+    return [f"{name}[{', '.join(labels)}]" for labels in product(*texts)]
+
+
+def labelled_elements(array: xr.DataArray) -> list[str]:
+    """Return the name of each element of a quantity, by its coordinates."""
+    axes = [array.indexes.get(dim, range(array.sizes[dim])) for dim in array.dims]
+    return element_names(array.attrs.get("label", str(array.name)), axes)
+
+
+def stored_name(name: str) -> str:
+    """Return a name that a `DataTree` accepts, for which "/" would separate groups."""
+    return name.replace("/", "\N{DIVISION SLASH}")
+
+
+def unknown_name(what: str, name: object, known: Collection[str]) -> ValueError:
+    """Make the error for a name that is not among the known ones, with the nearest of those."""
+    shown = list(known)
+    if len(shown) > 20:
+        shown = difflib.get_close_matches(str(name), shown, n=10, cutoff=0)
+    more = f", and {len(known) - len(shown):,} more" if len(shown) < len(known) else ""
+    return ValueError(f"There is no {what} {name!r}. There are {shown}{more}.")

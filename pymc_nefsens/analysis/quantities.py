@@ -1,0 +1,207 @@
+"""The quantities of an analysis: variables of the posterior, and the user's functions of it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from arviz_base.utils import _var_names
+
+from pymc_nefsens.analysis.columns import Columns
+from pymc_nefsens.analysis.fit import Fit, as_index
+from pymc_nefsens.analysis.names import stored_name
+from pymc_nefsens.draws import SAMPLE_DIMS, blocks
+from pymc_nefsens.graph.dependence import transformed_names
+
+type Functions = Mapping[str, Callable[[xr.Dataset], xr.DataArray]]
+type VarNames = str | Sequence[str] | None
+
+
+class Piece(NamedTuple):
+    """Some chains and draws of the posterior, in memory."""
+
+    chains: range
+    draws: slice
+    posterior: xr.Dataset
+
+    def write(self, table: Columns, values: np.ndarray) -> None:
+        """Store values of shape (chain, draw, ...) that were computed from this piece."""
+        for chain, own in zip(self.chains, values, strict=True):
+            table.write(chain, self.draws, own)
+
+
+class Quantities:
+    """What to estimate. `templates` has each quantity's own dimensions and coordinates."""
+
+    def __init__(
+        self,
+        fit: Fit,
+        var_names: VarNames = None,
+        filter_vars: str | None = None,
+        coords: Mapping[str, Any] | None = None,
+        functions: Functions | None = None,
+    ) -> None:
+        self.fit, self.functions = fit, _checked(functions, fit.posterior)
+        self.coords = {d: as_index(c) for d, c in (coords or {}).items() if d not in SAMPLE_DIMS}
+        self.variables = _selected(fit, var_names, filter_vars, self.functions)
+        self.names = [*self.variables, *self.functions]
+        if not self.names:
+            raise ValueError(
+                f"var_names={var_names!r} selects nothing, and there are no quantities."
+            )
+
+        first = next(self.pieces()).posterior if self.functions else fit.posterior
+        found = self.evaluate(first, self.names)
+        if fit.is_lazy:
+            self._require_drawwise(first, found)
+        self._found = None if fit.is_lazy else found
+        self.templates = {name: _template(name, draws) for name, draws in found.items()}
+        self.width = sum(template.size for template in self.templates.values())
+        dims = {dim for template in self.templates.values() for dim in template.dims}
+        if unknown := set(self.coords) - dims - set(fit.posterior.dims):
+            raise ValueError(f"coords names {sorted(unknown)}, but the dimensions are {dims}.")
+
+    def evaluate(self, posterior: xr.Dataset, names: Sequence[str]) -> dict[str, xr.DataArray]:
+        """Return the draws of the named quantities, given those of the posterior."""
+        found = {}
+        for name in names:
+            if name in self.functions:
+                draws = _applied(name, self.functions[name], posterior)
+            else:
+                draws = posterior[name]
+            own = {dim: labels for dim, labels in self.coords.items() if dim in draws.dims}
+            found[name] = draws.sel(own) if own else draws
+        return found
+
+    def pieces(self, posterior: xr.Dataset | None = None) -> Iterator[Piece]:
+        """Yield the posterior whole if it is in memory, and otherwise block by block."""
+        fit = self.fit
+        posterior = fit.posterior if posterior is None else posterior
+        if not fit.is_lazy:
+            yield Piece(range(fit.chains), slice(0, fit.length), posterior)
+            return
+        for chain, draws, values in blocks(posterior, finite=fit.free):
+            part = posterior.isel(chain=slice(chain, chain + 1), draw=draws)
+            loaded = {name: (part[name].dims, own[None]) for name, own in values.items()}
+            yield Piece(range(chain, chain + 1), draws, part.assign(loaded).compute())
+
+    def columns(self) -> dict[str, Columns]:
+        """Return all draws of every quantity."""
+        if self._found is not None:
+            return {name: Columns.of(draws.values) for name, draws in self._found.items()}
+        tables = self.empty_columns(self.names)
+        needed = self.fit.posterior if self.functions else self.fit.posterior[self.variables]
+        for piece in self.pieces(needed):
+            for name, draws in self.evaluate(piece.posterior, self.names).items():
+                piece.write(tables[name], draws.values)
+        return tables
+
+    def empty_columns(self, names: Sequence[str], copies: int = 1) -> dict[str, Columns]:
+        """Return tables for some quantities, of which the caller holds `copies` sets."""
+        widths = {name: self.templates[name].size for name in names}
+        total = copies * sum(widths.values())
+        return {n: Columns(self.fit.chains, self.fit.length, w, total) for n, w in widths.items()}
+
+    def label_doubts(self) -> dict[str, str]:
+        """Return the quantities that depend on labels that cannot be relied on, with the reason."""
+        doubts = self.fit.labelled.doubts
+        found = {name: doubts[name] for name in self.variables if name in doubts}
+        if doubts and self.functions:
+            shuffled = self.fit.labelled.permuted_at_random(np.random.default_rng(0))
+            others = self.fit.narrowed(shuffled)
+            piece = next(self.pieces())
+            other = others.isel(chain=list(piece.chains), draw=piece.draws).compute()
+            before, after = (
+                self.evaluate(p, list(self.functions)) for p in (piece.posterior, other)
+            )
+            reason = next(iter(doubts.values()))
+            found |= {name: reason for name in before if not _same(before[name], after[name])}
+        return found
+
+    def labelled(self, arrays: Mapping[str, np.ndarray], **extra: Sequence) -> xr.Dataset:
+        """Give arrays of shape (element, *extra) their quantities' dimensions and coordinates."""
+        variables = {}
+        for name, values in arrays.items():
+            template = self.templates[name]
+            if taken := set(extra) & {name, *template.dims}:
+                raise ValueError(
+                    f"The result has its own {taken.pop()!r}: rename that of {name!r}."
+                )
+            variables[stored_name(name)] = xr.DataArray(
+                values.reshape(template.shape + values.shape[1:]),
+                coords=template.coords,
+                dims=(*template.dims, *extra),
+                attrs={"label": name},
+            )
+        return xr.Dataset(variables, coords=extra)
+
+    def _require_drawwise(self, first: xr.Dataset, found: dict[str, xr.DataArray]) -> None:
+        half = {"draw": slice(0, (first.sizes["draw"] + 1) // 2)}
+        for name, draws in self.evaluate(first.isel(half), list(self.functions)).items():
+            if not _same(draws, found[name].isel(half)):
+                raise ValueError(
+                    f"The quantity {name!r} combines different draws, but a Dask-backed posterior "
+                    "reaches it one block at a time. Compute what it pools beforehand."
+                )
+
+
+def _checked(functions: Functions | None, posterior: xr.Dataset) -> Functions:
+    if functions is not None and not isinstance(functions, Mapping):
+        raise TypeError(f"quantities must map names to functions, but it is {functions!r}.")
+    for name, function in (functions or {}).items():
+        if not isinstance(name, str) or not name or not callable(function):
+            raise TypeError(
+                f"quantities must map names to functions, not {name!r} to {function!r}."
+            )
+        if name in posterior.variables or name in posterior.dims:
+            raise ValueError(f"The quantity {name!r} has the name of a variable or dimension.")
+    return functions or {}
+
+
+def _selected(fit: Fit, var_names: VarNames, filter_vars: str | None, own: Functions) -> list[str]:
+    """Select as ArviZ does. Transformed values count only when they are named."""
+    posterior = fit.posterior
+    numeric = [
+        str(name)
+        for name, draws in posterior.data_vars.items()
+        if draws.dims[:2] == SAMPLE_DIMS and draws.dtype.kind in "biuf" and draws.size
+    ]
+    asked = [var_names] if isinstance(var_names, str) else var_names
+    wanted = None if asked is None else [name for name in asked if name not in own]
+    if wanted == []:
+        return []
+    hidden = set(transformed_names(fit.model).values()) - set(wanted or ())
+    visible = [name for name in numeric if name not in hidden]
+    return visible if wanted is None else _var_names(wanted, posterior[visible], filter_vars)
+
+
+def _applied(name: str, function: Callable, posterior: xr.Dataset) -> xr.DataArray:
+    try:
+        draws = function(posterior.copy())
+    except Exception as error:
+        error.add_note(f"This was raised by the quantity {name!r}.")
+        raise
+    if not isinstance(draws, xr.DataArray) or draws.dtype.kind not in "biuf":
+        kind = (
+            getattr(draws, "dtype", "") if isinstance(draws, xr.DataArray) else type(draws).__name__
+        )
+        raise TypeError(f"The quantity {name!r} must return a DataArray of numbers, not {kind}.")
+    if any(draws.sizes.get(dim) != posterior.sizes[dim] for dim in SAMPLE_DIMS):
+        raise ValueError(
+            f"The quantity {name!r} must have a value for every chain and draw, but its dimensions "
+            f"are {dict(draws.sizes)}."
+        )
+    return draws.transpose(*SAMPLE_DIMS, ...)
+
+
+def _template(name: str, draws: xr.DataArray) -> xr.DataArray:
+    """Drop the draws, and the scalar coordinates that a selection such as `isel` leaves behind."""
+    dims = draws.dims[2:]
+    coords = {dim: draws[dim].values for dim in dims if dim in draws.coords}
+    return xr.DataArray(np.broadcast_to(0.0, draws.shape[2:]), coords, dims, name)
+
+
+def _same(one: xr.DataArray, other: xr.DataArray) -> bool:
+    a, b = one.values.astype(float), other.values.astype(float)
+    typical = np.nan_to_num(np.abs(a), posinf=0).mean((0, 1))
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-7, atol=1e-9 * typical, equal_nan=True)

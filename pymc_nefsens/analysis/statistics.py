@@ -1,0 +1,115 @@
+"""Posterior statistics, each with the function whose mean moves as the statistic does.
+
+To first order a statistic changes as the mean of its influence function, so its derivative is the
+covariance of that function with the score. Arrays have the shape (quantity, chain, draw).
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+type Influence = Callable[[np.ndarray], np.ndarray]
+
+STATISTICS = ("mean", "sd", "quantile")
+
+
+class Statistic(NamedTuple):
+    """One statistic of several quantities."""
+
+    estimate: np.ndarray
+    influence: Influence
+    #: The influence function is itself estimated. Each pair here adds to the derivative's error the
+    #: series, times minus the derivative of the function's mean.
+    corrections: tuple[tuple[Influence, np.ndarray], ...] = ()
+    #: Where the statistic moves in jumps.
+    is_discrete: np.ndarray | bool = False
+
+
+class Summary(NamedTuple):
+    """What the sorted draws tell of several quantities."""
+
+    ordered: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+    is_constant: np.ndarray
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The sd, or the central 95% interval over 3.92 where that is smaller and not zero."""
+        width = (self.quantile(0.975) - self.quantile(0.025)) / 3.92
+        return np.where((width > 0) & (width < self.sd), width, self.sd)
+
+    def quantile(self, prob: float) -> np.ndarray:
+        """Interpolate between the sorted draws."""
+        position = prob * (self.ordered.shape[1] - 1)
+        below, above = self.ordered[:, int(position)], self.ordered[:, int(np.ceil(position))]
+        return below + position % 1 * (above - below)
+
+    @property
+    def unusual_draws(self) -> np.ndarray:
+        """How many draws differ from the median: for an event, the count of the rarer outcome."""
+        return (self.ordered != self.ordered[:, self.ordered.shape[1] // 2, None]).sum(1)
+
+
+def summarise(draws: np.ndarray) -> Summary:
+    """Sort and summarise finite draws."""
+    ordered = np.sort(draws.reshape(len(draws), -1))
+    is_constant = is_roundoff(ordered[:, 0], ordered[:, -1])
+    mean = np.where(is_constant, ordered[:, ordered.shape[1] // 2], ordered.mean(1))
+    return Summary(ordered, mean, np.where(is_constant, 0, ordered.std(1)), is_constant)
+
+
+def is_roundoff(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """Tell whether numbers differ by rounding alone, as the sums of a simplex's draws do."""
+    return highest - lowest <= 16 * np.finfo(float).eps * np.maximum(-lowest, highest)
+
+
+def statistic(stat: str, prob: float | None, draws: np.ndarray, summary: Summary) -> Statistic:
+    """Return one of `STATISTICS`."""
+    mean, sd, is_constant = (v[:, None, None] for v in summary[1:])
+
+    def deviation(values: np.ndarray) -> np.ndarray:
+        return values - mean
+
+    if stat == "mean":
+        return Statistic(summary.mean, deviation)
+    if stat == "quantile" and prob is not None:
+        return _quantile(prob, draws, summary)
+    scale = np.where(is_constant, np.inf, sd)
+
+    def squared(values: np.ndarray) -> np.ndarray:
+        return (((values - mean) / scale) ** 2 - 1) * sd / 2
+
+    corrections = (squared, squared(draws) / scale), (deviation, deviation(draws) / scale)
+    return Statistic(summary.sd, squared, corrections)
+
+
+def _quantile(prob: float, draws: np.ndarray, summary: Summary) -> Statistic:
+    """Follow the average of the quantiles in a narrow window, which needs no density estimate.
+
+    The window's width is that of Hall and Sheather (1988) for a 95% interval.
+    """
+    size, z = summary.ordered.shape[1], special.ndtri(prob)
+    half = (1.96**2 * 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1) / size) ** (1 / 3)
+    half = min(half, prob / 2, (1 - prob) / 2)
+    first, last = int((prob - half) * (size - 1)), int(np.ceil((prob + half) * (size - 1)))
+    window, share = summary.ordered[:, first : last + 1], max(last - first, 1) / size
+    low, high = (end[:, None, None] for end in (window[:, 0], window[:, -1]))
+    is_constant = summary.is_constant[:, None, None]
+    centre = draws.clip(low, high).mean((1, 2), keepdims=True)
+
+    def clipped(values: np.ndarray) -> np.ndarray:
+        return np.where(is_constant, values - centre, (values.clip(low, high) - centre) / share)
+
+    inside = ((draws > low) & (draws <= high)) / share
+    estimate = summary.quantile(prob)
+    is_whole = (window == window.round()).all(1) & (np.diff(window) == 0).any(1)
+    has_atom = (window == window[:, window.shape[1] // 2, None]).mean(1) > 0.5
+    return Statistic(
+        estimate,
+        clipped,
+        ((clipped, np.where(is_constant, 0, inside - inside.mean((1, 2), keepdims=True))),),
+        (is_whole | has_atom) & ~summary.is_constant & (last - first > 2),
+    )

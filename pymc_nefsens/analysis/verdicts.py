@@ -1,0 +1,108 @@
+"""Verdicts, and the reasons for which draws may not support one. An empty reason is none."""
+
+import numpy as np
+
+from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.diagnostics import MAX_RHAT, mixing
+
+ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE = "locally robust", "sensitive", "undecided", "unreliable"
+Z_95 = 1.96
+
+# These are looser than a sampler's warnings: among a thousand well-mixed quantities a few pass
+# R-hat 1.01 by chance, and the error bars already widen as the effective sample size falls.
+FEWEST_EFFECTIVE_DRAWS = 250
+LARGEST_RHAT = 1.05
+LARGEST_DIVERGENT_SHARE = 0.002
+FEWEST_EVENTS = 10
+
+HEAVY_TAIL = (
+    "a heavy tail: a few draws carry the derivative, and rarer ones could change the verdict. Ask "
+    "for a quantile or a logarithm, or draw more; in a mixture, a component may be empty"
+)
+NO_STEP = "no prior defines a step for this hyperparameter. Give one with steps="
+SPANS = "the Monte Carlo interval spans the threshold. Draw more"
+NOT_FINITE = "the quantity is not finite in every draw. Redefine it so that it is"
+ON_THE_EDGE = (
+    "the score is not finite in every draw, as when draws round onto the edge of their space. Use "
+    "nef.sample, or pm.sample(idata_kwargs={'include_transformed': True})"
+)
+DISCRETE = "a quantile of a discrete quantity moves in jumps. Ask for a probability or the mean"
+RARE = f"too few effective draws: fewer than {FEWEST_EVENTS} show the rarer outcome. Draw more"
+THIN_TAIL = "too few effective draws lie beyond this quantile. Draw more"
+UNKNOWN_ORIGIN = (
+    "the model does not know this variable, which may depend on the hyperparameter directly. "
+    "Compute it with quantities="
+)
+
+
+def reasons_where(condition: np.ndarray, reason: str) -> np.ndarray:
+    """Return an array of objects, so that all its entries share one string."""
+    return np.array(["", reason], object)[np.asarray(condition, np.intp)]
+
+
+def joined(*reasons: np.ndarray | str) -> np.ndarray:
+    """Broadcast arrays of reasons, and join those that apply to the same entry."""
+    result, *others = np.broadcast_arrays(*(np.asarray(reason, object) for reason in reasons))
+    result = result.copy()
+    for other, given in zip(others, reasons[1:], strict=True):
+        if np.any(np.asarray(given, object) != ""):
+            result = _join(result, other)
+    return result
+
+
+_join = np.frompyfunc(lambda a, b: a if b in a else f"{a}. Also, {b}" if a else b, 2, 1)
+
+
+def sampler_doubt(fit: Fit) -> str:
+    """Return the reason, if any, to doubt everything that comes from these draws."""
+    count, share = fit.divergences()
+    if share > LARGEST_DIVERGENT_SHARE:
+        return (
+            f"{count:,} transitions ({share:.1%}) were divergent. Raise target_accept, or "
+            "reparametrise the model"
+        )
+    return (
+        "the sampler never moved: too few effective draws. Sample again"
+        if fit.never_moved()
+        else ""
+    )
+
+
+def mixing_doubts(series: np.ndarray, is_constant: np.ndarray) -> np.ndarray:
+    """Return a reason for each series, of shape (series, chain, draw), that mixed badly."""
+    draws = np.moveaxis(series, 0, -1)
+    chains, length = series.shape[1:]
+    # Thinned chains clear most series cheaply, since thinning only lowers the effective size.
+    rhat, ess = mixing(draws, keep=-(-4 * FEWEST_EFFECTIVE_DRAWS // chains))
+    again = (ess < 2 * FEWEST_EFFECTIVE_DRAWS) | (rhat > 1.03)
+    if again.any():
+        rhat[again], ess[again] = mixing(draws[..., again], keep=4000)
+    few = (ess < FEWEST_EFFECTIVE_DRAWS) & ~is_constant | (chains * length < FEWEST_EFFECTIVE_DRAWS)
+    disagree = (rhat > np.where(few, 3 * MAX_RHAT - 2, LARGEST_RHAT)) & ~is_constant & (length >= 4)
+    return joined(
+        reasons_where(
+            disagree,
+            f"the {'chains' if chains > 1 else 'halves of the chain'} disagree (R-hat is high). "
+            "Tune and draw for longer, and look for several modes",
+        ),
+        reasons_where(few, f"too few effective draws (below {FEWEST_EFFECTIVE_DRAWS}). Draw more"),
+    )
+
+
+def verdicts(
+    standardized: np.ndarray, mcse: np.ndarray, threshold: float, doubts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the verdict of each standardised sensitivity, and its reason."""
+    size = np.abs(standardized)
+    with np.errstate(invalid="ignore"):
+        cases = [
+            doubts != "",
+            size + Z_95 * mcse < threshold,
+            (size - Z_95 * mcse > threshold) | np.isinf(size),
+            np.isnan(size),
+        ]
+    case = np.select(cases, range(4), 4)
+    verdict = np.array([UNRELIABLE, ROBUST, SENSITIVE, UNDECIDED, UNDECIDED], object)[case]
+    return verdict, np.where(
+        case == 0, doubts, np.array(["", "", "", NO_STEP, SPANS], object)[case]
+    )

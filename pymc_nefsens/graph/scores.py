@@ -1,0 +1,162 @@
+"""Evaluate a model's terms on draws: densities, scores, and what a step is computed from."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.gradient import pushforward
+from pytensor.graph import Variable
+
+from pymc_nefsens.graph.evaluation import over_draws, remembered, shapes_of
+from pymc_nefsens.graph.gradients import gradients, on_unconstrained_scale
+from pymc_nefsens.graph.rebuilding import Rebuilder
+from pymc_nefsens.graph.signatures import law
+from pymc_nefsens.graph.smoothness import has_moving_edge
+from pymc_nefsens.graph.sources import Source, spread_over, spread_shape
+from pymc_nefsens.graph.terms import Parametrised, Term
+
+type Draws = Mapping[str, np.ndarray]
+type Values = Mapping[Source, np.ndarray]
+
+
+def given_values(model: pm.Model, parts: Parametrised) -> dict[Source, np.ndarray]:
+    """Return the current value of each source, as it was typed."""
+    sources = list(parts.sources.values())
+    function = remembered(model, parts, lambda: over_draws(model, [s.given for s in sources]))
+    return {s: value[0].astype(float) for s, value in zip(sources, function({}), strict=True)}
+
+
+def full_shape(model: pm.Model, source: Source, term: Term | None = None) -> tuple[int, ...]:
+    """Return the shape that a source has once it is spread over the elements of its prior."""
+    argument = term.uses[source.name].argument if term else source.arguments[0]
+    variables = spread_over(argument) or ()
+    return spread_shape(argument, *shapes_of(model, argument, variables))
+
+
+def log_density(model: pm.Model, term: Term, draws: Draws, values: Values) -> np.ndarray:
+    """Return a term's log-density for each draw."""
+    return scores(model, term, [], draws, values)[0]
+
+
+def scores(
+    model: pm.Model, term: Term, sources: Sequence[Source], draws: Draws, values: Values
+) -> list[np.ndarray]:
+    """Return a term's log-density, and then its gradient by each source, for each draw."""
+    stored = _has_unconstrained(model, term, draws)
+
+    def graphs() -> list[Variable]:
+        logp = _log_density_graph(model, term, stored)
+        if logp is term.logp:
+            return [logp.sum(), *(term.gradients[source.name] for source in sources)]
+        return [logp.sum(), *gradients(logp, [source.placeholder for source in sources])]
+
+    return _evaluate(model, term, (*sources, stored), graphs, draws, values)
+
+
+def element_scores(
+    model: pm.Model, term: Term, source: Source, direction: np.ndarray, draws: Draws, values: Values
+) -> list[np.ndarray]:
+    """Return the log-density of each element, and its slope as a source moves in a direction."""
+    stored = _has_unconstrained(model, term, draws)
+
+    def build() -> Callable:
+        logp, tangent = _log_density_graph(model, term, stored), source.placeholder.type()
+        slope = pushforward(logp, source.placeholder, tangent, disconnected_outputs="ignore")
+        return over_draws(model, [logp, slope], [*(s.placeholder for s in term.inputs), tangent])
+
+    function = remembered(model, (term, "elements", source, stored), build)
+    return function(draws, *(values[s] for s in term.inputs), direction)
+
+
+def prior_parameters(
+    model: pm.Model, term: Term, source: Source, draws: Draws, values: Values
+) -> dict[str, np.ndarray]:
+    """Return the parameters of the distribution that a source is an argument of."""
+    use = term.uses[source.name]
+    graphs = use.parameters.values()
+    found = _evaluate(model, term, use.argument.node, lambda: list(graphs), draws, values)
+    return dict(zip(use.parameters, found, strict=True))
+
+
+def bounds(model: pm.Model, term: Term, draws: Draws, values: Values) -> list[np.ndarray]:
+    """Return the values of a term's moving bounds."""
+    graphs = [bound for _, bound in term.edges.bounds]
+    return _evaluate(model, term, "bounds", lambda: graphs, draws, values) if graphs else []
+
+
+def deterministics(
+    model: pm.Model, parts: Parametrised, source: Source, draws: Draws, values: Values
+) -> dict[str, np.ndarray]:
+    """Compute the Deterministics that a source enters directly."""
+    graphs = parts.deterministics[source.name]
+    data = [s for s in parts.sources.values() if not s.arguments]
+    function = remembered(
+        model,
+        (source, "deterministics"),
+        lambda: over_draws(model, list(graphs.values()), [s.placeholder for s in data]),
+    )
+    return dict(zip(graphs, function(draws, *(values[s] for s in data)), strict=True))
+
+
+def jumping_deterministics(model: pm.Model, parts: Parametrised, source: Source) -> set[str]:
+    """Return the Deterministics that can jump as a source changes, such as indicators."""
+    return {
+        name
+        for name, graph in parts.deterministics[source.name].items()
+        if has_moving_edge([graph], source.placeholder, set(model.free_RVs))
+    }
+
+
+def prior_draws(
+    model: pm.Model, term: Term, parents: Mapping[str, np.ndarray], size: int, seed: int
+) -> np.ndarray:
+    """Draw from a prior, given one value of each parent. Raises NotImplementedError if it can't."""
+
+    def build() -> tuple[Callable, list]:
+        count = pt.lscalar()
+        many = change_dist_size(model.named_vars[term.name], (count,), expand=True)
+        rebuilder = Rebuilder(model, {})
+        inputs = [count, *(model.named_vars[name] for name in parents)]
+        return over_draws(model, [rebuilder.distribution(many, {})], inputs), rebuilder.generators
+
+    function, generators = remembered(model, (term, "prior draws"), build)
+    for stream, generator in enumerate(generators):
+        generator.set_value(np.random.default_rng([seed, stream]))
+    return function({}, size, *parents.values())[0][0]
+
+
+def degrees_of_freedom(term: Term, shape: Sequence[int]) -> tuple[int, bool]:
+    """Count the free elements in one draw of a prior's support, and tell if it is a series."""
+    name, support = law(term.prior.owner.op), shape[term.logp.ndim :]  # type: ignore[union-attr]
+    if name in ("LKJCholeskyCov", "LKJCorr", "Wishart"):
+        return 1, False
+    constrained = name in ("ZeroSumNormal", "StickBreakingWeights") or "Multinomial" in name
+    count = np.prod([size - (constrained or name == "Dirichlet") for size in support], dtype=int)
+    return max(1, int(count)), name in ("AutoRegressive", "GARCH11", "EulerMaruyama")
+
+
+def _has_unconstrained(model: pm.Model, term: Term, names: Collection[str]) -> bool:
+    if term.prior is None:
+        return False
+    stored = model.rvs_to_values[model.named_vars[term.name]].name
+    return stored != term.name and stored in names
+
+
+def _log_density_graph(model: pm.Model, term: Term, stored: bool) -> Variable:
+    exact = on_unconstrained_scale(model, term.name, term.prior) if stored else None
+    return term.logp if exact is None else exact
+
+
+def _evaluate(
+    model: pm.Model,
+    term: Term,
+    key: Hashable,
+    graphs: Callable[[], list[Variable]],
+    draws: Draws,
+    values: Values,
+) -> list[np.ndarray]:
+    inputs = [source.placeholder for source in term.inputs]
+    function = remembered(model, (term, key), lambda: over_draws(model, graphs(), inputs))
+    return function(draws, *(values[source] for source in term.inputs))

@@ -1,0 +1,195 @@
+"""Find the numbers in a model that could have been set differently."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, Variable
+
+from pymc_nefsens.graph.arguments import Argument, arguments, operation
+from pymc_nefsens.graph.offsets import non_centred_offsets
+from pymc_nefsens.graph.signatures import MATRICES, Kind, is_distribution, law
+from pymc_nefsens.graph.smoothness import upstream
+
+_ARITHMETIC = ("Add", "Sub", "Mul", "TrueDiv")
+_BY_NAME = "Name it in hyperparameters= to include it."
+
+
+@dataclass(eq=False)
+class Source:
+    """A number or array in the model. Its entries become one or more hyperparameters."""
+
+    name: str
+    #: Evaluates to the number, in the shape that it was typed in.
+    given: Variable
+    #: Takes the number's place in copies of the model's graphs.
+    placeholder: Variable
+    kind: Kind = Kind.REAL
+    #: The arguments that it fills. Empty for a `pm.Data`, which is replaced wherever it occurs.
+    arguments: list[Argument] = field(default_factory=list)
+    #: The prior that it was given to, if there is just one.
+    variable: str | None = None
+    #: Whether the placeholder has an entry of its own for each element of that prior.
+    is_spread: bool = False
+    #: Why it is not varied unless it is named.
+    reason: str | None = None
+    #: Why no derivative can be given for it at all.
+    refusal: str | None = None
+    #: False if not even the density can be evaluated at other values.
+    is_settable: bool = True
+
+    def enters(self, argument: Argument, random: Collection[Variable]) -> bool:
+        """Tell whether an argument depends on this, other than through `random` variables."""
+        if self.arguments:
+            return argument in self.arguments
+        return self.given in upstream([argument.given], random)
+
+
+@dataclass
+class Findings:
+    """The sources of a model, and the numbers in it that cannot be made into one."""
+
+    sources: dict[str, Source]
+    unreachable: dict[str, str]
+    arguments: dict[str, list[Argument]]
+
+
+def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
+    """Return the literals given to priors and the `pm.Data` that count, or are in `named_data`."""
+    if any(not isinstance(rv, pt.TensorVariable) for rv in model.basic_RVs):
+        raise NotImplementedError(
+            "Models written with pymc.dims are not supported. The same model written with plain "
+            "distributions and dims= is, and takes the same draws."
+        )
+    named, random = set(model.named_vars.values()), set(model.basic_RVs)
+    listed = {rv.name: list(arguments(rv.owner, named)) for rv in random if is_distribution(rv)}
+    priors = {rv.name: listed.get(rv.name, []) for rv in model.free_RVs}
+    variable = [a for own in priors.values() for a in own if _is_open(a)]
+    direct = Counter(argument.given for argument in variable)
+    observed = upstream([model.rvs_to_values[rv] for rv in model.observed_RVs], random)
+    others = [a.given for own in listed.values() for a in own if a not in variable]
+    others += [given for given in direct if not isinstance(given, SharedVariable)]
+    indirect = upstream([*others, *model.potentials, *model.deterministics], random) | observed
+
+    found = Findings({}, {}, listed)
+    counted = set()
+    for data in model.data_vars:
+        is_plain = (data.ndim == 0 or data in direct) and data not in observed
+        if data in observed and data.name in named_data:
+            found.unreachable[data.name] = "It holds observed data."
+        elif data.name in named_data or (is_plain and data.dtype.startswith("float")):
+            counted.add(data)
+            if data in indirect or direct[data] != 1:
+                placeholder = pt.tensor(data.name, dtype="float64", shape=data.type.shape)
+                kinds = {a.kind for a in variable if a.given is data}
+                kind = kinds.pop() if len(kinds) == 1 else Kind.REAL
+                found.sources[data.name] = Source(data.name, data, placeholder, kind)
+        elif is_plain:
+            found.unreachable[data.name] = f"It is a pm.Data of whole numbers. {_BY_NAME}"
+        elif data.dtype.startswith("float") and data not in observed:
+            reason = "It is a pm.Data array that is not given directly to a prior."
+            found.unreachable[data.name] = f"{reason} {_BY_NAME}"
+
+    for potential in model.potentials:
+        if upstream([potential], random).isdisjoint(counted) and _holds_a_literal(
+            potential, random
+        ):
+            found.unreachable[potential.name] = (
+                "It is a Potential. To vary a number in it, make that number a pm.Data."
+            )
+
+    offsets = non_centred_offsets(model)
+    for name, own in priors.items():
+        for argument in filter(_is_open, own):
+            _add_argument(found, model, name, argument, counted)
+        for source in found.sources.values() if name in offsets else ():
+            if source.variable == name:
+                source.reason = f"{name} is the offset of a non-centred model. {_BY_NAME}"
+    return found
+
+
+def _is_open(argument: Argument) -> bool:
+    """Tell whether an argument is a choice at all. An infinite bound is the absence of one."""
+    if isinstance(argument.given, Constant) and (abs(argument.given.data) == float("inf")).all():
+        return False
+    return argument.kind not in (Kind.KNOWN, Kind.STRUCTURE)
+
+
+def _add_argument(
+    found: Findings, model: pm.Model, variable: str, argument: Argument, counted: set[Variable]
+) -> None:
+    given, random = argument.given, set(model.basic_RVs)
+    stem = variable.removesuffix("_unobserved")
+    other_half = found.arguments.get(f"{stem}_observed") if stem != variable else None
+    name = f"{variable if other_half is None else stem}.{argument.name}"
+    if given in model.data_vars:
+        if given in counted and given.name not in found.sources:
+            found.sources[given.name] = _source(given.name, variable, argument)
+        return
+    if not upstream([given], random).isdisjoint(random | counted):
+        if _holds_a_literal(given, set(model.named_vars.values())):
+            found.unreachable[name] = (
+                "It is computed from other variables. To vary a number in that expression, make "
+                "it a pm.Data."
+            )
+    elif name in model.named_vars:
+        found.unreachable[f"{name} (the argument)"] = "A variable of the model has the same name."
+    elif other_half is None:
+        found.sources[name] = _source(name, variable, argument)
+    elif given.ndim == 0 and _is_split(model, variable):
+        both = [argument, *(a for a in other_half if a.name == argument.name)]
+        found.sources[name] = Source(name, given, pt.dscalar(name), argument.kind, both)
+    else:
+        found.unreachable[name] = (
+            "It is an array that imputation has split between the observed and the missing values. "
+            "To vary it, make it a pm.Data and name it in hyperparameters=."
+        )
+
+
+def _is_split(model: pm.Model, variable: str) -> bool:
+    return law(model.named_vars[variable].owner.op) != "PartialObserved"
+
+
+def _source(name: str, variable: str, argument: Argument) -> Source:
+    shape_from = spread_over(argument)
+    if shape_from is None:
+        shape = argument.given.type.shape
+    else:
+        shape = spread_shape(argument, *(v.type.shape for v in shape_from))
+    placeholder = pt.tensor(name, dtype="float64", shape=shape)
+    return Source(
+        name, argument.given, placeholder, argument.kind, [argument], variable, bool(shape_from)
+    )
+
+
+def spread_over(argument: Argument) -> tuple[Variable, Variable] | None:
+    """Return the distribution and input that give an argument its full shape, if it may have one.
+
+    A custom log-density need not broadcast, and a matrix per element would cost too much.
+    """
+    node = argument.node
+    output, value = node.default_output(), node.inputs[argument.position]
+    op = getattr(node.op, "base_rv_op", node.op)
+    room = output.ndim - node.op.ndim_supp + argument.core_ndim
+    if law(op) == "Custom" or argument.kind in MATRICES or argument.given.ndim > room:
+        return None
+    return output, value
+
+
+def spread_shape(argument: Argument, output: tuple, value: tuple) -> tuple:
+    """Combine the shapes of the two variables of `spread_over`."""
+    batch = output[: len(output) - argument.node.op.ndim_supp]
+    return (*batch, *value[len(value) - argument.core_ndim :])
+
+
+def _holds_a_literal(expression: Variable, named: set[Variable]) -> bool:
+    for variable in upstream([expression], named) - named:
+        if operation(variable) in _ARITHMETIC and variable.dtype.startswith("float"):
+            for operand in variable.owner.inputs:
+                leaves = [v for v in upstream([operand], named) if v.owner is None or v in named]
+                if all(isinstance(v, Constant) and v.data.size == 1 for v in leaves):
+                    return True
+    return False

@@ -1,0 +1,190 @@
+"""A model's log-density as a sum of terms, with a placeholder for each number that can vary."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable, ancestors
+
+from pymc_nefsens.graph.arguments import Argument
+from pymc_nefsens.graph.edges import Edges, find_edges, interval, moves_an_edge
+from pymc_nefsens.graph.evaluation import remembered
+from pymc_nefsens.graph.gradients import gradients, with_true_gradients
+from pymc_nefsens.graph.rebuilding import Rebuilder
+from pymc_nefsens.graph.signatures import is_distribution, law, parameters
+from pymc_nefsens.graph.smoothness import upstream
+from pymc_nefsens.graph.sources import Source, find_sources
+
+# What PyTensor and PyMC raise for a graph that they cannot rebuild or differentiate.
+_GRAPH_ERRORS = (NotImplementedError, TypeError, ValueError, IndexError)
+
+
+@dataclass(frozen=True)
+class Use:
+    """The one argument through which a source enters a prior."""
+
+    law: str
+    #: The distribution's own parameter, which is the argument to the power `exponent`.
+    parameter: str
+    exponent: float
+    #: All its parameters, with as many batch dimensions as the distribution has.
+    parameters: dict[str, Variable]
+    argument: Argument
+    #: The family of a conjugate prior.
+    family: type | None
+
+
+@dataclass(eq=False)
+class Term:
+    """The log-density of one prior, likelihood or Potential, element by element."""
+
+    name: str
+    logp: Variable
+    #: The sources that it depends on, and those that it needs if only for their shape.
+    sources: list[Source]
+    inputs: list[Source]
+    #: The free variables that it needs.
+    variables: list[str]
+    #: The distribution, with placeholders, if this is a prior.
+    prior: Variable | None
+    uses: dict[str, Use]
+    edges: Edges
+    gradients: dict[str, Variable]
+
+
+@dataclass(eq=False)
+class Parametrised:
+    """Everything in a model that depends on a source."""
+
+    sources: dict[str, Source]
+    #: The numbers that cannot be made into sources, with the reasons.
+    unreachable: dict[str, str]
+    terms: list[Term]
+    #: For each source, the Deterministics that it enters directly.
+    deterministics: dict[str, dict[str, Variable]]
+
+    def terms_of(self, sources: Collection[Source]) -> list[Term]:
+        """Return the terms that any of the sources enters."""
+        return [term for term in self.terms if any(source in sources for source in term.sources)]
+
+
+def parametrise(model: pm.Model, names: Collection[str] = ()) -> Parametrised:
+    """Return the model's terms. A `pm.Data` in `names` is a source whatever its shape or type."""
+    plain = remembered(model, ("terms", frozenset()), lambda: _build(model, frozenset()))
+    data = {variable.name for variable in model.data_vars} - set(plain.sources)
+    key = frozenset(d for d in data if any(n == d or n.startswith(f"{d}[") for n in names))
+    return remembered(model, ("terms", key), lambda: _build(model, key))
+
+
+def _build(model: pm.Model, named_data: frozenset[str]) -> Parametrised:
+    found = find_sources(model, named_data)
+    data = [source for source in found.sources.values() if not source.arguments]
+    rebuilder = Rebuilder(model, {source.given: source.placeholder for source in data})
+    result = Parametrised(found.sources, found.unreachable, [], {s: {} for s in found.sources})
+
+    for variable in [*model.basic_RVs, *model.potentials, *model.deterministics]:
+        own = found.arguments.get(variable.name, [])
+        roots = variable.owner.inputs if variable in rebuilder.random else [variable]
+        reached = upstream(roots, rebuilder.random) | set(own)
+        sources = [
+            source
+            for source in found.sources.values()
+            if not reached.isdisjoint(source.arguments or [source.given])
+        ]
+        try:
+            if variable in model.deterministics:
+                for source in sources:
+                    copy = rebuilder.expression(variable)
+                    result.deterministics[source.name][variable.name] = copy
+            elif sources:
+                result.terms.append(_term(model, variable, own, sources, data, rebuilder))
+        except _GRAPH_ERRORS as error:
+            for source in sources:
+                source.refusal = f"{variable.name} cannot be evaluated at other values: {error}"
+                source.is_settable = False
+    for source in data:
+        _describe_data(model, source, result)
+    return result
+
+
+def _term(
+    model: pm.Model,
+    variable: Variable,
+    own: list[Argument],
+    sources: list[Source],
+    data: list[Source],
+    rebuilder: Rebuilder,
+) -> Term:
+    prior = None
+    if variable in model.potentials:
+        logp = rebuilder.expression(variable)
+    else:
+        values = {a: source.placeholder for source in sources for a in source.arguments}
+        distribution = rebuilder.distribution(variable, values)
+        logp = pm.logp(distribution, variable, warn_rvs=False)
+        prior = distribution if variable in model.free_RVs else None
+    logp = with_true_gradients(logp, rebuilder.random)
+
+    edges = find_edges(model, variable, logp, own, sources, rebuilder)
+    for source in sources:
+        source.refusal = source.refusal or edges.refusals.get(source.name)
+    uses = {source.name: _use(source, own, rebuilder) for source in sources if prior is not None}
+    needed = set(ancestors([logp, *rebuilder.inputs.get(variable.owner, [])], rebuilder.random))
+    return Term(
+        variable.name,
+        logp,
+        sources,
+        [s for s in dict.fromkeys([*sources, *data]) if s in sources or s.placeholder in needed],
+        [rv.name for rv in model.free_RVs if rv in needed or rv is variable],
+        prior,
+        {name: use for name, use in uses.items() if use is not None},
+        edges,
+        _gradients(variable.name, logp, [source for source in sources if not source.refusal]),
+    )
+
+
+def _gradients(name: str, logp: Variable, sources: list[Source]) -> dict[str, Variable]:
+    """Differentiate by each source. One that has no gradient is refused, and the rest work."""
+    try:
+        found = gradients(logp, [source.placeholder for source in sources])
+    except _GRAPH_ERRORS as error:
+        if len(sources) > 1:
+            return {k: v for one in sources for k, v in _gradients(name, logp, [one]).items()}
+        cause = str(error).strip().partition("\n")[0]
+        sources[0].refusal = f"PyTensor cannot differentiate the density of {name} by it: {cause}"
+        return {}
+    return {source.name: gradient for source, gradient in zip(sources, found, strict=True)}
+
+
+def _use(source: Source, own: list[Argument], rebuilder: Rebuilder) -> Use | None:
+    entered = [argument for argument in own if source.enters(argument, rebuilder.random)]
+    if len(entered) != 1:
+        return None
+    [argument] = entered
+    if argument.given is not source.given or not argument.stands_alone or not argument.exponent:
+        return None
+    node = argument.node
+    names = parameters(node.op, node.inputs)
+    batch_ndim = node.default_output().ndim - node.op.ndim_supp
+    inputs = {
+        name: pt.atleast_Nd(value, n=batch_ndim + core_ndim)
+        for position, (name, core_ndim) in names.items()
+        if (value := rebuilder.inputs[node][position]) in rebuilder.random
+        or not is_distribution(value)
+    }
+    own_name, family = names[argument.position][0], getattr(node.op, "family", None)
+    return Use(law(node.op), own_name, argument.exponent, inputs, argument, family)
+
+
+def _describe_data(model: pm.Model, source: Source, result: Parametrised) -> None:
+    """Fill in what is known of a `pm.Data` only once all its uses have been seen."""
+    terms, direct = result.terms_of([source]), result.deterministics[source.name]
+    if len(terms) == 1 and terms[0].prior is not None and not direct:
+        source.variable = terms[0].name
+    for rv in model.free_RVs:
+        ends = interval(model, rv, rv.owner.inputs)
+        if not source.refusal and source.given in upstream(ends, model.free_RVs):
+            source.refusal, source.is_settable = moves_an_edge(rv.name), False
+    if not (terms or direct or source.refusal):
+        source.refusal = "No density or Deterministic depends on its value."
