@@ -13,6 +13,8 @@ import numpy as np
 #: Tables that together take more than this go to disk.
 MEMORY_BYTES = 2**27
 _SMALL_BYTES = 2**20
+#: How many numbers to work on at once.
+BLOCK_VALUES = 2**21
 
 
 class Columns:

@@ -19,8 +19,6 @@ from pymc_nefsens.analysis.statistics import STATISTICS
 from pymc_nefsens.analysis.steps import default_steps, given_steps
 from pymc_nefsens.analysis.table import FORMAT_VERSION
 
-MOST_PAIRS = 10_000_000
-
 
 def sensitivity(
     idata: xr.DataTree,
@@ -98,11 +96,7 @@ def sensitivity(
     step_of = given_steps(catalogue, chosen, steps)
     fit = Fit(idata, model, coords)
     asked = Quantities(fit, var_names, filter_vars, coords, quantities)
-    if asked.width * len(chosen) > MOST_PAIRS:
-        raise ValueError(
-            f"{asked.width:,} quantities × {len(chosen):,} hyperparameters is more than "
-            f"{MOST_PAIRS:,} derivatives. Select fewer with var_names=, coords= or hyperparameters=."
-        )
+    asked.require_room(len(chosen), "hyperparameters")
 
     scores = score_table(fit, catalogue, chosen)
     step_of |= default_steps(fit, catalogue, [h for h in chosen if h not in step_of])

@@ -8,16 +8,13 @@ import numpy as np
 
 from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.batches import BATCHES, batch_sums, error_of_total
-from pymc_nefsens.analysis.columns import Columns
+from pymc_nefsens.analysis.columns import BLOCK_VALUES, Columns
 from pymc_nefsens.analysis.direct import MovedColumns
 from pymc_nefsens.analysis.estimators import Moved, derivatives, tail_reach
 from pymc_nefsens.analysis.statistics import is_roundoff, statistic, summarise
 from pymc_nefsens.analysis.verdicts import joined, mixing_doubts, reasons_where
 
 type Arrays = dict[str, np.ndarray]
-
-#: How many numbers an array of draws, or of batch sums, may hold.
-BLOCK_VALUES = 2**21
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,14 @@ from arviz_base.utils import _var_names
 
 from pymc_nefsens.analysis.columns import Columns
 from pymc_nefsens.analysis.fit import Fit, as_index
-from pymc_nefsens.analysis.names import stored_name
+from pymc_nefsens.analysis.names import element_names, labelled_elements, stored_name, unknown_name
 from pymc_nefsens.draws import SAMPLE_DIMS, blocks
 from pymc_nefsens.graph.dependence import transformed_names
 
 type Functions = Mapping[str, Callable[[xr.Dataset], xr.DataArray]]
 type VarNames = str | Sequence[str] | None
+
+MOST_RESULTS = 10_000_000
 
 
 class Piece(NamedTuple):
@@ -40,7 +42,9 @@ class Quantities:
         filter_vars: str | None = None,
         coords: Mapping[str, Any] | None = None,
         functions: Functions | None = None,
+        positions: Mapping[Any, Sequence[int]] | None = None,
     ) -> None:
+        self.positions = positions or {}
         self.fit, self.functions = fit, _checked(functions, fit.posterior)
         self.coords = {d: as_index(c) for d, c in (coords or {}).items() if d not in SAMPLE_DIMS}
         self.variables = _selected(fit, var_names, filter_vars, self.functions)
@@ -61,6 +65,14 @@ class Quantities:
         if unknown := set(self.coords) - dims - set(fit.posterior.dims):
             raise ValueError(f"coords names {sorted(unknown)}, but the dimensions are {dims}.")
 
+    def require_room(self, count: int, what: str) -> None:
+        """Refuse to give more than `MOST_RESULTS` numbers, at `count` for each element."""
+        if self.width * count > MOST_RESULTS:
+            raise ValueError(
+                f"{self.width:,} quantities × {count:,} {what} is more than the limit of "
+                f"{MOST_RESULTS:,}. Select fewer {what}, or use var_names= or coords=."
+            )
+
     def evaluate(self, posterior: xr.Dataset, names: Sequence[str]) -> dict[str, xr.DataArray]:
         """Return the draws of the named quantities, given those of the posterior."""
         found = {}
@@ -70,7 +82,7 @@ class Quantities:
             else:
                 draws = posterior[name]
             own = {dim: labels for dim, labels in self.coords.items() if dim in draws.dims}
-            found[name] = draws.sel(own) if own else draws
+            found[name] = draws.sel(own).isel(self.positions) if own or self.positions else draws
         return found
 
     def pieces(self, posterior: xr.Dataset | None = None) -> Iterator[Piece]:
@@ -143,6 +155,30 @@ class Quantities:
                     f"The quantity {name!r} combines different draws, but a Dask-backed posterior "
                     "reaches it one block at a time. Compute what it pools beforehand."
                 )
+
+
+def single_quantity(fit: Fit, label: str, functions: Functions | None) -> tuple[Quantities, str]:
+    """Select one element, by its name in a summary or by its position, and return that name."""
+    if not isinstance(label, str):
+        raise TypeError(f"quantity must be a name such as 'mu[1]', but it is {label!r}.")
+    functions = _checked(functions, fit.posterior)
+    known = [*_selected(fit, None, None, functions), *functions]
+    owners = [name for name in known if label == name or label.startswith(f"{name}[")]
+    if not owners:
+        raise unknown_name("quantity", label, known)
+    name = max(owners, key=len)
+    own = {name: functions[name]} if name in functions else {}
+    template = Quantities(fit, [name], functions=own).templates[name]
+    labels = labelled_elements(template)
+    positions = element_names(name, [range(size) for size in template.shape])
+    for names in (labels, positions, [name] * (template.size == 1)):
+        squeezed = [text.replace(", ", ",") for text in names]
+        if label.replace(", ", ",") in squeezed:
+            i = squeezed.index(label.replace(", ", ","))
+            index = np.unravel_index(i, template.shape)
+            element = {dim: [at] for dim, at in zip(template.dims, index, strict=True)}
+            return Quantities(fit, [name], functions=own, positions=element), labels[i]
+    raise unknown_name("single quantity", label, labels)
 
 
 def _checked(functions: Functions | None, posterior: xr.Dataset) -> Functions:

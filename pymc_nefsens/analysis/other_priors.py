@@ -1,0 +1,161 @@
+"""Posterior means under other values of the hyperparameters, from the draws in hand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from pymc_nefsens.analysis import verdicts
+from pymc_nefsens.analysis.columns import BLOCK_VALUES, Columns
+from pymc_nefsens.analysis.direct import affected, recomputed, strangers
+from pymc_nefsens.analysis.importance import smoothed_weights, weighted_mean
+from pymc_nefsens.analysis.quantities import Quantities
+from pymc_nefsens.analysis.score_table import usable_draws
+from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
+from pymc_nefsens.analysis.statistics import is_roundoff
+from pymc_nefsens.graph.scores import bounds, log_density
+from pymc_nefsens.graph.signatures import Kind
+from pymc_nefsens.graph.sources import Source
+from pymc_nefsens.graph.terms import Term
+
+type Setting = dict[Hyperparameter, float]
+type Changes = Mapping[Source, np.ndarray]
+
+
+class InvalidSettingError(ValueError):
+    """A value lies outside what the distribution allows."""
+
+
+@dataclass
+class Estimates:
+    """The quantities under one setting. `message` says why, if there are none."""
+
+    means: dict[str, np.ndarray] = field(default_factory=dict)
+    errors: dict[str, np.ndarray] = field(default_factory=dict)
+    pareto_k: float = np.inf
+    ess: float = 0.0
+    message: str = ""
+
+
+def settable(catalogue: Catalogue, name: str) -> Hyperparameter:
+    """Return the one hyperparameter of this name, if it can be given another value."""
+    hyperparameter, *others = catalogue.named(name)
+    if others:
+        raise ValueError(
+            f"{name!r} has unequal entries. Name the one to set, such as {hyperparameter.name!r}."
+        )
+    source = hyperparameter.source
+    if hyperparameter.element is not None:
+        raise ValueError(f"{name!r} cannot be set apart from the rest of {source.name!r}.")
+    if not source.is_settable:
+        raise ValueError(f"{name!r} cannot be set. {source.refusal}")
+    return hyperparameter
+
+
+def described(setting: Setting) -> str:
+    """Write a setting as the user would."""
+    return ", ".join(f"{h.name}={value:.6g}" for h, value in setting.items())
+
+
+def weighted_means(tables: Mapping[str, Columns], weights: np.ndarray) -> Estimates:
+    """Return the weighted mean of every column, and its error."""
+    found = Estimates()
+    for name, table in tables.items():
+        runs = [weighted_mean(table.read(run), weights) for run in table.slices(BLOCK_VALUES)]
+        found.means[name], found.errors[name] = map(np.concatenate, zip(*runs, strict=True))
+    return found
+
+
+def doubts_about(quantities: Quantities, tables: Mapping[str, Columns]) -> dict[str, np.ndarray]:
+    """Return, for each element, the reason why its draws cannot be relied on, or nothing."""
+    shared, labels = verdicts.sampler_doubt(quantities.fit), quantities.label_doubts()
+
+    def own(draws: np.ndarray) -> np.ndarray:
+        is_finite = np.isfinite(draws).all((1, 2))
+        draws[~is_finite] = 0
+        unmixed = verdicts.mixing_doubts(draws, is_roundoff(draws.min((1, 2)), draws.max((1, 2))))
+        return np.where(is_finite, unmixed, verdicts.NOT_FINITE)
+
+    return {
+        name: verdicts.joined(
+            labels.get(name, ""),
+            shared,
+            np.concatenate([own(table.read(run)) for run in table.slices(BLOCK_VALUES)]),
+        )
+        for name, table in tables.items()
+    }
+
+
+class Reweighter:
+    """Holds what all settings share: the quantities' draws and the present log-densities."""
+
+    def __init__(self, quantities: Quantities, catalogue: Catalogue) -> None:
+        self.quantities, self.catalogue, self.fit = quantities, catalogue, quantities.fit
+        self._present: dict[Term, np.ndarray] = {}
+
+    @cached_property
+    def tables(self) -> dict[str, Columns]:
+        """The quantities' draws under the present prior."""
+        return self.quantities.columns()
+
+    def at(self, setting: Setting) -> Estimates:
+        """Return the estimates, or else the reason why these draws cannot give them."""
+        setting = {h: value for h, value in setting.items() if value != h.value}
+        changes = self.catalogue.changed(setting)
+        log_ratios = np.zeros((self.fit.chains, self.fit.length))
+        growth = [h.source.variable or h.name for h in setting if h.is_certain]
+        for term in self.catalogue.parts.terms_of(changes):
+            new, grows = self._log_density(term, changes)
+            if not np.isfinite(new).any() and not any(
+                s in term.sources and s.refusal for s in changes
+            ):
+                raise InvalidSettingError(
+                    f"{described(setting)} is not valid: it leaves {term.name!r} no finite density."
+                )
+            if term not in self._present:
+                self._present[term] = self._log_density(term, {})[0]
+            if not np.isfinite(self._present[term]).all():
+                return Estimates(message=verdicts.ON_THE_EDGE.replace("score", "density"))
+            log_ratios += np.where(np.isnan(new), -np.inf, new) - self._present[term]
+            growth += [term.name] * grows
+        if growth:
+            return Estimates(message=f"the support of {growth[0]!r} may grow to where no draw is")
+
+        weights = smoothed_weights(log_ratios)
+        if weights.problem:
+            return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, message=weights.problem)
+        found = weighted_means(self._tables_under(changes), weights.values)
+        found.pareto_k, found.ess = weights.pareto_k, weights.ess
+        return found
+
+    def _log_density(self, term: Term, changes: Changes) -> tuple[np.ndarray, bool]:
+        """Return a term's log-density for each draw, and whether its support may have grown."""
+        model, old = self.fit.model, self.catalogue.values
+        new, result = old | dict(changes), np.empty((self.fit.chains, self.fit.length))
+        grows = any(source.name in term.edges.unknown for source in changes)
+        for block in self.fit.blocks(term.variables):
+            result[block.chain, block.draws] = logp = log_density(model, term, block.values, new)
+            if not changes:
+                usable_draws(self.fit, self.catalogue, term, block, logp)
+            ends = (bounds(model, term, block.values, values) for values in (old, new))
+            for (kind, _), before, after in zip(term.edges.bounds, *ends, strict=True):
+                grows |= kind is not Kind.UPPER and bool((after < before).any())
+                grows |= kind is not Kind.LOWER and bool((after > before).any())
+        return result, grows
+
+    def _tables_under(self, changes: Changes) -> dict[str, Columns]:
+        """Return the quantities' draws, computed again where a changed value enters them."""
+        names = affected(self.quantities, self.catalogue, list(changes))
+        tables = self.quantities.empty_columns(names)
+        for piece in self.quantities.pieces() if names else ():
+            posterior = recomputed(self.fit, self.catalogue, piece.posterior, changes)
+            for name, draws in self.quantities.evaluate(posterior, names).items():
+                piece.write(tables[name], draws.values)
+        return self.tables | tables
+
+    def unknown_origin(self, setting: Setting) -> list[str]:
+        """Return the selected variables that may depend on the setting in a way that is unknown."""
+        if not any(self.catalogue.parts.deterministics[h.source.name] for h in setting):
+            return []
+        return [name for name in strangers(self.fit) if name in self.quantities.variables]

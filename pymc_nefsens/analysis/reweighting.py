@@ -1,0 +1,205 @@
+"""Posterior means under other priors."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_nefsens.analysis import verdicts
+from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.names import stored_name
+from pymc_nefsens.analysis.other_priors import (
+    Estimates,
+    Reweighter,
+    Setting,
+    described,
+    doubts_about,
+    settable,
+)
+from pymc_nefsens.analysis.quantities import Functions, Quantities, VarNames
+from pymc_nefsens.analysis.selection import Catalogue
+from pymc_nefsens.analysis.table import FORMAT_VERSION
+from pymc_nefsens.inputs import finite_numbers
+
+_SHOWN_SETTINGS = 5
+
+
+class ReweightingWarning(UserWarning):
+    """Some estimates under other priors are missing, or come from draws that are in doubt."""
+
+
+def reweight(
+    idata: xr.DataTree,
+    settings: Mapping[str, Any],
+    *,
+    model: pm.Model | None = None,
+    var_names: VarNames = None,
+    filter_vars: str | None = None,
+    coords: Mapping[str, Any] | None = None,
+    quantities: Functions | None = None,
+    refit: bool = False,
+    random_seed: int | np.random.Generator | None = None,
+    executor: Executor | None = None,
+    sample_kwargs: Mapping[str, Any] | None = None,
+) -> xr.DataTree:
+    """Estimate posterior means under other priors, by Pareto-smoothed importance sampling.
+
+    Where the weights are unreliable, or the support of a prior grows, the estimates are NaN and a
+    warning says why. Mixtures are relabelled first, unless that has been done.
+
+    Parameters
+    ----------
+    idata : DataTree
+        Draws of the model from any sampler.
+    settings : dict
+        For each hyperparameter to change, a list of values. The lists have one length, and their
+        first entries together make the first setting. Bounds may be changed too.
+    model : pymc.Model, optional
+        Defaults to the enclosing ``with pm.Model()``. It is not changed.
+    var_names, filter_vars, coords, quantities : optional
+        What to estimate, as for `sensitivity`.
+    refit : bool, default False
+        Where reweighting fails, run `sample` on a copy of the model, and label its draws by the
+        first fit's rule.
+    random_seed : int or Generator, optional
+        For the refits.
+    executor : concurrent.futures.Executor, optional
+        Runs the refits, with the same draws as a local run gives.
+    sample_kwargs : dict, optional
+        Passed to `sample` for each refit.
+
+    Returns
+    -------
+    DataTree
+        In ``estimate``, ``mcse`` and ``reason``, each quantity has its own dimensions and
+        ``setting``; a reason says why an estimate is missing or in doubt. ``diagnostics`` has each
+        setting's ``pareto_k``, the ``ess`` of its weights, whether it was ``refitted`` and a
+        ``message``. ``settings`` has the hyperparameters' values.
+
+    Examples
+    --------
+    >>> import arviz as az, numpy as np, pymc as pm, pymc_nefsens as nef
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 1)
+    ...     y = pm.Normal("y", mu, 1, observed=[1, 2, 3])
+    >>> draws = np.random.default_rng(0).normal(1.5, 0.5, (4, 5000))  # or pm.sample()
+    >>> idata = az.from_dict({"posterior": {"mu": draws}})
+    >>> nef.reweight(idata, {"mu.mu": [-0.4, 0.8]}, model=model)["estimate"]["mu"].values.round(1)
+    array([1.4, 1.7])
+    """
+    model = pm.modelcontext(model)
+    if not isinstance(settings, Mapping) or not settings:
+        raise ValueError(f"settings must map hyperparameters to lists of values, not {settings!r}.")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(f"executor must be a concurrent.futures.Executor, but it is {executor!r}.")
+    catalogue = Catalogue(model, list(settings))
+    rows = _read_settings(catalogue, settings)
+    asked = Quantities(Fit(idata, model, coords), var_names, filter_vars, coords, quantities)
+    asked.require_room(len(rows), "settings")
+
+    reweighter = Reweighter(asked, catalogue)
+    found = [reweighter.at(setting) for setting in rows]
+    first_doubts = doubts_about(asked, reweighter.tables)
+    for name in reweighter.unknown_origin(rows[0]):
+        first_doubts[name] = verdicts.joined(verdicts.UNKNOWN_ORIGIN, first_doubts[name])
+        for estimates in found:
+            estimates.means.pop(name, None)
+            estimates.errors.pop(name, None)
+    doubts = [first_doubts] * len(rows)
+
+    again = [i for i, own in enumerate(found) if refit and _can_refit(asked.fit, rows[i], own)]
+    if again:
+        from pymc_nefsens.analysis.refits import refitted
+
+        seeds = np.random.default_rng(random_seed).integers(2**30, size=len(rows))[again].tolist()
+        arguments = [rows[i] for i in again], seeds, executor, sample_kwargs or {}
+        for i, (new, doubts[i]) in zip(again, refitted(asked, catalogue, *arguments), strict=True):
+            found[i].means, found[i].errors = new.means, new.errors
+    _warn(rows, found, doubts, refit)
+    return _as_tree(asked, rows, found, doubts, again)
+
+
+def _read_settings(catalogue: Catalogue, settings: Mapping[str, Any]) -> list[Setting]:
+    columns = {
+        settable(catalogue, name): np.atleast_1d(finite_numbers(values, f"settings[{name!r}]"))
+        for name, values in settings.items()
+    }
+    shapes = {h.name: values.shape for h, values in columns.items()}
+    shape = next(iter(shapes.values()))
+    if len(set(shapes.values())) > 1 or len(shape) > 1 or not shape[0]:
+        raise ValueError(f"settings must hold lists of one length, but the shapes are {shapes}.")
+    for one, other in combinations(columns, 2):
+        if one.source is other.source and np.intersect1d(one.entries, other.entries).size:
+            raise ValueError(f"settings sets the same number as {one.name!r} and {other.name!r}.")
+    return [{h: float(values[i]) for h, values in columns.items()} for i in range(shape[0])]
+
+
+def _can_refit(fit: Fit, setting: Setting, estimates: Estimates) -> bool:
+    """Tell whether a refit is needed, and would answer the same question."""
+    if estimates.message and any(
+        h.is_part and h.source.variable in fit.relabelled() for h in setting
+    ):
+        estimates.message += ", and no refit can tie a prior to a label that is assigned afterwards"
+        return False
+    return bool(estimates.message)
+
+
+def _warn(
+    rows: list[Setting], found: list[Estimates], doubts: list[dict[str, np.ndarray]], refit: bool
+) -> None:
+    lines = [
+        f"No estimate at {described(setting)}: {own.message}."
+        for setting, own in zip(rows, found, strict=True)
+        if own.message and not own.means
+    ]
+    if len(lines) > _SHOWN_SETTINGS:
+        lines[_SHOWN_SETTINGS:] = [f"Nor at {len(lines) - _SHOWN_SETTINGS} more settings."]
+    if lines and not refit:
+        lines.append("refit=True samples again there.")
+    doubted = {name: r for own in doubts for name, reasons in own.items() for r in reasons if r}
+    lines += [f"{name} is unreliable: {r}." for name, r in list(doubted.items())[:_SHOWN_SETTINGS]]
+    if lines:
+        warnings.warn("\n".join(lines), ReweightingWarning, stacklevel=3)
+
+
+def _as_tree(
+    asked: Quantities,
+    rows: list[Setting],
+    found: list[Estimates],
+    doubts: list[dict[str, np.ndarray]],
+    refitted: Sequence[int],
+) -> xr.DataTree:
+    index = {"setting": range(len(rows))}
+    missing = {name: np.full(template.size, np.nan) for name, template in asked.templates.items()}
+    reasons = [
+        {n: verdicts.joined("" if own.means else own.message, doubt[n]) for n in missing}
+        for own, doubt in zip(found, doubts, strict=True)
+    ]
+    by_setting = {
+        "estimate": [missing | own.means for own in found],
+        "mcse": [missing | own.errors for own in found],
+        "reason": reasons,
+    }
+    groups = {
+        group: asked.labelled(
+            {n: np.stack([own[n] for own in every], -1) for n in missing}, **index
+        )
+        for group, every in by_setting.items()
+    }
+    diagnostics = {
+        "pareto_k": [own.pareto_k for own in found],
+        "ess": [own.ess for own in found],
+        "refitted": np.isin(index["setting"], refitted),
+        "message": [own.message for own in found],
+    }
+    values = {stored_name(h.name): [setting[h] for setting in rows] for h in rows[0]}
+    for group, columns in (("diagnostics", diagnostics), ("settings", values)):
+        groups[group] = xr.Dataset({name: ("setting", own) for name, own in columns.items()}, index)
+    result = xr.DataTree.from_dict(groups)
+    result.attrs = {"format_version": FORMAT_VERSION}
+    return result

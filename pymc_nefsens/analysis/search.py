@@ -1,0 +1,72 @@
+"""Find the nearest root on each side of a point, of a function that fails far from it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+_MOST_PROBES = 80
+#: The search ends this many scales away, where a prior is as good as flat.
+_FARTHEST = 1e6
+
+
+class Probe(NamedTuple):
+    """The function's value with its error and effective sample size, or why there is none."""
+
+    gap: float = np.nan
+    error: float = np.nan
+    ess: float = 0.0
+    problem: str = ""
+
+
+class Side(NamedTuple):
+    """Where the search of one side ended, at a root or else for a reason."""
+
+    end: float
+    is_root: bool = False
+    problem: str = ""
+
+
+def search(probe: Callable[[float], Probe], start: float, scale: float) -> tuple[Side, Side]:
+    """Search below and above `start`, with first moves of a small part of `scale`."""
+    if probe(start).gap == 0:
+        return Side(start, is_root=True), Side(start, is_root=True)
+    return _walk(probe, start, -scale), _walk(probe, start, scale)
+
+
+def _walk(probe: Callable[[float], Probe], start: float, scale: float) -> Side:
+    """Move outward in growing strides, and close in on the first point that fails.
+
+    A stride over which the weights change much is taken again in halves, so that a curve that
+    turns back does not slip through it.
+    """
+    from scipy.optimize import brentq
+
+    here, stride, wall = start, scale / 16, None
+    for _ in range(_MOST_PROBES):
+        there = (
+            here + stride if wall is None or abs(stride) < abs(wall - here) else (here + wall) / 2
+        )
+        last, new = probe(here), probe(there)
+        if new.problem:
+            wall = there
+        elif abs(np.log(new.ess / last.ess)) > 1 and abs(there - here) > 1e-6 * abs(scale):
+            stride = (there - here) / 2
+        elif np.sign(new.gap) != np.sign(last.gap):
+            # Pareto k is noisy, so a point in between may fail. That counts as being past the root.
+            def gap(value: float, beyond: float = new.gap) -> float:
+                return beyond if probe(value).problem else probe(value).gap
+
+            root = brentq(gap, here, there, xtol=1e-6 * abs(there - here))
+            if abs(probe(root).gap) <= probe(root).error + 1e-3 * abs(new.gap - last.gap):
+                return Side(root, is_root=True)
+            return Side(here, problem=probe(root).problem or "the weights are unreliable")
+        else:
+            here, stride = there, 1.5 * (there - here)
+        # Near 0, where a scale ends, the next digits still matter.
+        resolution = max(1e-2 * min(abs(here - start), abs(here) or np.inf), 1e-6 * abs(scale))
+        if wall is not None and abs(wall - here) <= resolution:
+            break
+        if abs(here - start) > _FARTHEST * abs(scale):
+            break
+    return Side(here, problem="nothing was tried" if wall is None else probe(wall).problem)

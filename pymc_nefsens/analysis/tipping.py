@@ -1,0 +1,184 @@
+"""The nearest value of a hyperparameter at which a conclusion flips."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.other_priors import (
+    InvalidSettingError,
+    Reweighter,
+    doubts_about,
+    settable,
+)
+from pymc_nefsens.analysis.quantities import Functions, single_quantity
+from pymc_nefsens.analysis.reweighting import ReweightingWarning
+from pymc_nefsens.analysis.search import Probe, Side, search
+from pymc_nefsens.analysis.selection import Catalogue
+from pymc_nefsens.analysis.steps import default_steps, given_steps
+
+
+@dataclass(frozen=True)
+class TippingPoint:
+    """Where a posterior mean reaches a target. It prints as a sentence.
+
+    Attributes
+    ----------
+    value, mcse : float
+        The hyperparameter's value there and its Monte Carlo error, or NaN if none was found.
+    steps : float
+        The signed distance from `current` in units of `step`, or NaN if there is no step.
+    current, estimate : float
+        The hyperparameter's present value, and the posterior mean under it.
+    searched : tuple of float
+        The values of the hyperparameter that were reached. None nearer than `value` within them
+        gives the target.
+    reason : str
+        Why the draws cannot be relied on, or nothing.
+    """
+
+    quantity: str
+    target: float
+    hyperparameter: str
+    value: float
+    mcse: float
+    steps: float
+    step: float
+    current: float
+    estimate: float
+    searched: tuple[float, float]
+    reason: str
+    message: str
+
+    @property
+    def found(self) -> bool:
+        """Whether the target is reached."""
+        return not np.isnan(self.value)
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+def tipping_point(
+    idata: xr.DataTree,
+    quantity: str,
+    target: float,
+    hyperparameter: str,
+    *,
+    model: pm.Model | None = None,
+    quantities: Functions | None = None,
+    steps: Mapping[str, float] | None = None,
+) -> TippingPoint:
+    """Find the nearest value of a hyperparameter at which a posterior mean reaches a target.
+
+    The search reweights the draws, on both sides of the present value, as far as the weights
+    stay reliable.
+
+    Parameters
+    ----------
+    idata : DataTree
+        Draws of the model from any sampler.
+    quantity : str
+        One number, named as in `summary`: ``"mu[1]"``, or a key of `quantities`.
+    target : float
+        The posterior mean at which the conclusion flips.
+    hyperparameter : str
+        Such as ``"mu.m"``.
+    model : pymc.Model, optional
+        Defaults to the enclosing ``with pm.Model()``.
+    quantities, steps : dict, optional
+        As for `sensitivity`. Use a condition to find where a probability reaches the target.
+
+    Returns
+    -------
+    TippingPoint
+        Its ``value`` is NaN if the target is not reached within the range ``searched``.
+
+    Examples
+    --------
+    >>> import arviz as az, numpy as np, pymc as pm, pymc_nefsens as nef
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 1)
+    ...     y = pm.Normal("y", mu, 1, observed=[1, 2, 3])
+    >>> draws = np.random.default_rng(0).normal(1.5, 0.5, (4, 5000))  # or pm.sample()
+    >>> idata = az.from_dict({"posterior": {"mu": draws}})
+    >>> round(nef.tipping_point(idata, "mu", 1.25, "mu.mu", model=model).value, 1)
+    -1.0
+    """
+    model = pm.modelcontext(model)
+    if not isinstance(target, Real) or not np.isfinite(target):
+        raise ValueError(f"target must be one finite number, but it is {target!r}.")
+    catalogue = Catalogue(model, [hyperparameter])
+    varied = settable(catalogue, hyperparameter)
+    given = given_steps(catalogue, [varied], steps)
+    fit = Fit(idata, model)
+    asked, label = single_quantity(fit, quantity, quantities)
+    reweighter = Reweighter(asked, catalogue)
+    [name] = asked.names
+    if reweighter.unknown_origin({varied: 0}):
+        raise ValueError(f"The model does not know {name!r}. Compute it with quantities=.")
+
+    @cache
+    def probe(value: float) -> Probe:
+        try:
+            found = reweighter.at({varied: value})
+        except InvalidSettingError:
+            return Probe(problem="the prior allows no more")
+        if found.message:
+            return Probe(problem=found.message)
+        mean, error = found.means[name].item(), found.errors[name].item()
+        return Probe(
+            mean - target, error, found.ess, "" if np.isfinite(mean) else "it is not finite"
+        )
+
+    if problem := probe(varied.value).problem:
+        raise ValueError(f"{label} has no posterior mean to start from: {problem}.")
+    natural = np.nan if varied.refusal else default_steps(fit, catalogue, [varied])[varied]
+    step = given.get(varied, natural)
+    scale = natural if 0 < natural < np.inf else abs(varied.value) or 1.0
+    sides = search(probe, varied.value, scale)
+    roots = [side.end for side in sides if side.is_root]
+    value = min(roots, key=lambda root: abs(root - varied.value), default=np.nan)
+    mcse = _error_of_root(probe, value, varied.value, scale) if roots else np.nan
+    estimate, distance = probe(varied.value).gap + target, (value - varied.value) / step
+
+    message = (
+        f"The posterior mean of {label} is {estimate:.4g} at {varied.name}={varied.value:.4g}. "
+    )
+    if roots:
+        away = f", {abs(distance):.2g} steps away" if np.isfinite(distance) else ""
+        message += f"It reaches {target:g} at {varied.name}={value:.4g} ± {mcse:.2g}{away}."
+    else:
+        message += f"No value from {sides[0].end:.4g} to {sides[1].end:.4g} takes it to {target:g}."
+    message += _limits(sides, varied.value, value)
+    if reason := doubts_about(asked, reweighter.tables)[name].item():
+        message += f" This is unreliable: {reason}."
+        warnings.warn(f"{label} is unreliable: {reason}.", ReweightingWarning, stacklevel=2)
+    return TippingPoint(
+        *(label, float(target), varied.name, value, mcse, distance, step, varied.value, estimate),
+        *((sides[0].end, sides[1].end), reason, message),
+    )
+
+
+def _error_of_root(
+    probe: Callable[[float], Probe], root: float, start: float, scale: float
+) -> float:
+    """Divide the mean's error by its slope, taken on the side that is known to be reliable."""
+    back = 0.02 * (start - root) or 1e-3 * scale
+    rise = abs(probe(root + back).gap - probe(root).gap)
+    return probe(root).error * abs(back) / rise if rise else np.inf
+
+
+def _limits(sides: tuple[Side, Side], start: float, root: float) -> str:
+    """Say why the search ended on each side where a nearer root may lie beyond it."""
+    return "".join(
+        f" {word} {side.end:.4g}, {side.problem}."
+        for word, side in zip(("Below", "Above"), sides, strict=True)
+        if side.problem and not abs(side.end - start) >= abs(root - start)
+    )
