@@ -153,7 +153,7 @@ class Terms:
             raise NotImplementedError("their exposures differ")
         weights = self._flat(np.exp(self.log_weights(values)))
         w, t = (self._row_mean(array) for array in (weights, exposure[:1, :1]))
-        return Laws(family, w, mu[:, :, 0], parameter[:, :, 0], t.item())
+        return Laws(family, w, mu[:, :, 0].copy(), parameter[:, :, 0].copy(), t.item())
 
     @cached_property
     def _family(self) -> type[Family] | None:

@@ -41,9 +41,9 @@ def converge(
 def ambiguous(costs: np.ndarray, permutations: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Tell in which draws exchanging some two labels would be nearly as good.
 
-    The exchange must less than double the pair's cost, and add less than the standard deviation of
-    what it adds over the draws. Either test alone fails: noise that no labelling removes inflates
-    the cost, and skewed margins inflate the deviation.
+    The exchange must less than double the pair's distance, of which the cost is the square, and add
+    less than the standard deviation of what it adds over the draws. Either test alone fails: noise
+    that no labelling removes inflates the cost, and skewed margins inflate the deviation.
     """
     first, second = np.nonzero(np.triu(classes[:, None] == classes, 1))
     labelled = np.fmin(gathered(costs, permutations), _LARGEST_COST)
@@ -51,7 +51,7 @@ def ambiguous(costs: np.ndarray, permutations: np.ndarray, classes: np.ndarray) 
     margin = labelled[:, first, second] + labelled[:, second, first] - kept
     # Costs that differ only by rounding are ties.
     rounding = 1e-12 * np.median(labelled.max((1, 2)))
-    return (margin <= np.minimum(kept, margin.std(0)) + rounding).any(1)
+    return (margin <= np.minimum(3 * kept, margin.std(0)) + rounding).any(1)
 
 
 @njit(cache=True, nogil=True)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -18,7 +18,7 @@ from pymc_nefsens.labels.layout import Axis, Layout, Values
 from pymc_nefsens.labels.mixtures import Mixture
 from pymc_nefsens.labels.permutations import gathered, identity, members
 from pymc_nefsens.labels.record import aligned, with_values
-from pymc_nefsens.labels.subsets import blockwise, flat, length, picked
+from pymc_nefsens.labels.subsets import flat, length, picked
 
 
 class Mover:
@@ -30,7 +30,7 @@ class Mover:
     @cached_property
     def dependents(self) -> dict[str, list[str]]:
         """The Deterministics that use a moving variable, with all that they use."""
-        moving = set(self.layout.names)
+        moving = {*self.layout.names, *self.mixture.stuck}
         found = deterministic_inputs(self.model)
         return {name: inputs for name, inputs in found.items() if moving.intersection(inputs)}
 
@@ -129,14 +129,13 @@ class Mover:
         ]
 
     def _computed(self, name: str, inputs: Values, group: xr.Dataset) -> np.ndarray:
-        size = group.variables[name].size // length(inputs)
-        function = partial(derived, self.model, name)
-        if function(picked(inputs, np.s_[:1])).size != size:
+        values, stored = derived(self.model, name, inputs), group.variables[name]
+        if values.size != stored.size:
             raise ValueError(
-                f"The draws do not belong to the model: {name!r} has another shape there."
+                f"The draws do not belong to the model: {name!r} has shape {values.shape[1:]} "
+                f"there, but the posterior has the dimensions {dict(stored.sizes)}."
             )
-        widest = max(size, *(array[0].size for array in inputs.values()), self.mixture.width // 64)
-        return blockwise(function, inputs, widest)
+        return np.require(values, requirements="W")
 
     def _others(
         self, group: xr.Dataset, permutations: np.ndarray, new: Values
@@ -196,7 +195,11 @@ def moved_groups(
             continue
         positions = np.arange(mixture.draws.size).reshape(mixture.draws.shape)
         coords = {dim: posterior.get_index(dim) for dim in SAMPLE_DIMS}
-        if (found := aligned(xr.Dataset({"at": (SAMPLE_DIMS, positions)}, coords), group)) is None:
+        table = xr.Dataset({"at": (SAMPLE_DIMS, positions)}, coords)
+        # Either of the two may have been thinned alone.
+        if (found := aligned(table, group)) is None and (cut := aligned(group, table)) is not None:
+            found, group = table, cut
+        if found is None:
             changed[name] = dropped(group, names, name)
             continue
         at = np.s_[:] if found["at"].values is positions else found["at"].values.ravel()

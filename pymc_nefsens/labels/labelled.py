@@ -13,8 +13,8 @@ from pymc_nefsens.labels import record
 from pymc_nefsens.labels.groups import Mover, is_close
 from pymc_nefsens.labels.layout import Values
 from pymc_nefsens.labels.mixtures import Mixture
-from pymc_nefsens.labels.permutations import at_random, moves
-from pymc_nefsens.labels.subsets import Draws, flat, length, picked, spaced
+from pymc_nefsens.labels.permutations import at_random
+from pymc_nefsens.labels.subsets import Draws, length, picked, spaced
 from pymc_nefsens.labels.switching import MOST_AMBIGUOUS, still_switches
 
 _SORT = "Use quantities that do not depend on the labels, such as sorted means"
@@ -25,13 +25,13 @@ class Labelled:
     """What `consistent_labels` returns.
 
     `mixtures` pairs each mixture with the name of its record in `idata`, or None if it has none.
-    `failures` says why a relabelling that was tried did not work, by a variable of the mixture.
+    `strangers` are variables that the model does not know, and so were not relabelled with it.
     """
 
     idata: xr.DataTree
     model: pm.Model
     mixtures: list[tuple[Mixture, str | None]] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
+    strangers: list[str] = field(default_factory=list)
 
     @cached_property
     def _draws(self) -> Draws:
@@ -41,24 +41,24 @@ class Labelled:
     @cached_property
     def doubts(self) -> dict[str, str]:
         """The posterior's variables whose labels cannot be relied on, with reason and remedy."""
-        doubts: dict[str, str] = {}
+        doubts = dict.fromkeys(
+            self.strangers,
+            "the model does not know this variable, so it was not relabelled with the others. "
+            "Compute it from the relabelled draws",
+        )
         for mixture, group in self.mixtures:
             values = self._draws.at(spaced(self._draws.size, 1000))
             if reason := self._reason(mixture, group, values):
                 doubts |= dict.fromkeys(self._affected(mixture, values), reason)
-            if group and moves(flat(self.idata[group]["permutation"].variable)).any():
-                doubts |= dict.fromkeys(
-                    Mover(mixture).strangers(self._draws.posterior),
-                    "the model does not know this variable, so it was not relabelled with the "
-                    "others. Compute it from the relabelled draws",
-                )
         return doubts
 
     def _reason(self, mixture: Mixture, group: str | None, values: Values) -> str | None:
+        if not mixture.layout.names:
+            return f"the labels may switch, but the mixture cannot be read ({mixture.failure})"
         settled = mixture.classes if group else np.arange(mixture.layout.k)
         if still_switches(mixture, values, settled):
-            if failure := self.failures.get(mixture.layout.names[0]):
-                return f"the labels switch, and relabelling failed. {failure.rstrip('.')}"
+            if mixture.failure:
+                return f"the labels switch, and relabelling failed. {mixture.failure}"
             if mixture.guessed:
                 return (
                     f"the labels seem to switch in {mixture.guessed!r}, whose components cannot be "

@@ -102,10 +102,8 @@ def membership(
     values = draws.load(names | {n for user in terms.users for n in inputs[user]} or draws.sample)
     p = _probabilities(log_terms, values, (draws.size, terms.k, int(np.prod(shape))), per_draw)
 
-    label = _component_dim(terms, draws.posterior, dims)
-    coords[label] = (
-        draws.posterior[label].values if label in draws.posterior.dims else range(terms.k)
-    )
+    label = _component_dim(terms, dims)
+    coords[label] = list(model.coords.get(label) or range(terms.k))
     p = np.moveaxis(p, -2, -1)
     if per_draw:
         shape, dims = (*draws.shape, *shape), [*SAMPLE_DIMS, *dims]
@@ -198,12 +196,14 @@ def _read_data(model: pm.Model, data: Mapping[str, Any]) -> dict[str, np.ndarray
     return arrays
 
 
-def _component_dim(terms: Terms, posterior: xr.Dataset, taken: list[str]) -> str:
+def _component_dim(terms: Terms, taken: list[str]) -> str:
     """Return the model's own name for the components' dimension, if it has one."""
-    named = terms.model.named_vars_to_dims
+    model = terms.model
     for name in [*terms.weight_inputs, *terms.component_inputs]:
-        dims = [dim for dim in named.get(name, ()) if posterior.sizes.get(dim) == terms.k]
-        if dims and dims[-1 if name in terms.weight_inputs else 0] not in taken:
+        sizes = zip(
+            model.named_vars_to_dims.get(name, ()), terms.sample[name].shape[1:], strict=False
+        )
+        dims = [dim for dim, size in sizes if dim and size == terms.k and dim not in taken]
+        if dims:
             return dims[-1 if name in terms.weight_inputs else 0]
-    is_free = "cluster" not in taken and "cluster" not in posterior.dims
-    return "cluster" if is_free else "label"
+    return "label" if "cluster" in (*taken, *model.coords) else "cluster"

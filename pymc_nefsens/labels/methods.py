@@ -168,7 +168,7 @@ def _divergence(mixture: Mixture, values: Values) -> Criterion:
         ) from None
     if family is None:
         return costs.NormalDivergence(w, mu, parameter, exposure)
-    if parameter.strides[1] == 0 or (parameter == parameter[:, :1]).all():
+    if (parameter == parameter[:, :1]).all():
         return costs.FamilyDivergence(w, mu, family, parameter[:, 0], exposure)
     # With a parameter each, the components are compared by their means and variances.
     u = family.link(array_math, mu, parameter)

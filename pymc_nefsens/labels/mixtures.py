@@ -10,7 +10,7 @@ import pymc as pm
 from pymc_nefsens.graph.component_terms import Laws, Terms, read_terms
 from pymc_nefsens.graph.components import can_switch, find_sites
 from pymc_nefsens.graph.conjugate import ConjugateMixture
-from pymc_nefsens.graph.dependence import factor_inputs, transformed_names
+from pymc_nefsens.graph.dependence import factor_inputs, free_inputs, transformed_names
 from pymc_nefsens.graph.evaluation import remembered
 from pymc_nefsens.graph.hidden_mixtures import hidden_mixtures
 from pymc_nefsens.labels.discovery import (
@@ -21,7 +21,7 @@ from pymc_nefsens.labels.discovery import (
 )
 from pymc_nefsens.labels.layout import Axis, Layout, Values
 from pymc_nefsens.labels.permutations import members, moves
-from pymc_nefsens.labels.subsets import Draws, blockwise, interior, picked, spaced
+from pymc_nefsens.labels.subsets import Draws, blockwise, interior, length, picked, slices, spaced
 from pymc_nefsens.labels.symmetry import exchangeable, log_factors, same, touched_factors
 
 
@@ -31,7 +31,8 @@ class Mixture:
 
     `obstacles` are the factors that keep alike components from swapping. `stuck` variables depend
     on the labels in a way that no permutation follows, as those of stick-breaking do. `guessed`
-    names the hand-written factor that the layout was guessed from.
+    names the factor that the layout was guessed from, if its graph does not show the components.
+    `failure` says why an attempt to read or relabel the mixture did not work.
     """
 
     draws: Draws
@@ -40,6 +41,7 @@ class Mixture:
     obstacles: Sequence[str] = ()
     stuck: Sequence[str] = ()
     guessed: str | None = None
+    failure: str | None = None
 
     @classmethod
     def checked(
@@ -146,7 +148,12 @@ class Mixture:
 
     def laws(self, values: Values) -> Laws:
         """Return the components in closed form, or raise `NotImplementedError` with the reason."""
-        return self.terms[0].laws(values)
+        terms, sample = self.terms[0], self.draws.sample
+        family, *_, exposure = terms.laws(sample)
+        width = terms.means(sample)[0].size + terms.log_weights(sample)[0].size
+        blocks = (terms.laws(picked(values, part))[1:4] for part in slices(length(values), width))
+        w, mu, parameter = map(np.concatenate, zip(*blocks, strict=True))
+        return Laws(family, w, mu, parameter, exposure)
 
 
 @dataclass
@@ -201,7 +208,7 @@ def read_mixtures(draws: Draws, conjugate: ConjugateMixture | None) -> list[Mixt
     if conjugate is not None:
         return [_conjugate_mixture(draws, conjugate)] if conjugate.k > 1 else []
     model = draws.model
-    mixtures = []
+    mixtures, unread = [], hidden_mixtures(model)
     for layout, sites in _linked(read_terms(model, lambda: draws.sample, switching=True)):
         stuck: list[str] = []
         for terms in sites:
@@ -211,7 +218,9 @@ def read_mixtures(draws: Draws, conjugate: ConjugateMixture | None) -> list[Mixt
         # Unless a parameter of the components moves, nothing has labels to switch.
         if any(set(terms.component_inputs) & set(layout.parameters) for terms in sites):
             mixtures.append(Mixture.checked(draws, layout, stuck=stuck))
-    for factor in hidden_mixtures(model):
+        else:
+            unread += [terms.name for terms in sites if not terms.is_allocated]
+    for factor in unread:
         taken = {name for mixture in mixtures for name in mixture.layout.names}
         if taken.isdisjoint(factor_inputs(model)[factor]):
             guess = guessed_layout(model, factor, draws.sample)
@@ -219,6 +228,16 @@ def read_mixtures(draws: Draws, conjugate: ConjugateMixture | None) -> list[Mixt
                 guess = with_relatives(model, guess, draws.sample)
                 mixtures.append(Mixture.checked(draws, guess, guessed=factor))
     return mixtures
+
+
+def unreadable_mixture(draws: Draws, failure: str) -> Mixture:
+    """Stand in for mixtures whose graphs cannot be evaluated: all their parameters are stuck."""
+    model, inputs = draws.model, factor_inputs(draws.model)
+    names = [name for factor in hidden_mixtures(model) for name in inputs[factor]]
+    for site in find_sites(model):
+        if can_switch(model, site):
+            names += [*inputs[site.name], *free_inputs(model, site.parameters())]
+    return Mixture(draws, Layout(1), np.zeros(1, int), stuck=sorted(set(names)), failure=failure)
 
 
 def _linked(sites: list[Terms]) -> list[tuple[Layout, list[Terms]]]:

@@ -13,9 +13,13 @@ from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixtur
 from pymc_nefsens.labels import record
 from pymc_nefsens.labels.groups import Mover
 from pymc_nefsens.labels.labelled import Labelled
-from pymc_nefsens.labels.layout import Layout
 from pymc_nefsens.labels.methods import METHODS
-from pymc_nefsens.labels.mixtures import Mixture, may_hold_mixture, read_mixtures
+from pymc_nefsens.labels.mixtures import (
+    Mixture,
+    may_hold_mixture,
+    read_mixtures,
+    unreadable_mixture,
+)
 from pymc_nefsens.labels.naming import Names, named_layout
 from pymc_nefsens.labels.rewriting import refusal, relabeled, without_records
 from pymc_nefsens.labels.subsets import Draws
@@ -99,9 +103,7 @@ def relabel(
         conjugate = read_conjugate_mixture(model)
         if conjugate is not None and conjugate.k == 1:
             return idata.copy()
-        mixtures = read_mixtures(draws, conjugate)
-        named = [Mixture.checked(draws, own.layout) for own in _applicable(idata, draws).values()]
-        mixtures = _preferring(named, mixtures)
+        mixtures = _find_mixtures(draws, conjugate, _applicable(idata, draws))
     usable = [mixture for mixture in mixtures if mixture.can_relabel]
     if not usable:
         raise ValueError(refusal(mixtures, model))
@@ -115,9 +117,7 @@ def relabel(
         own_by = by if mixture is sorted_one else None
         chosen = method or ("order" if own_by else mixture.default_method())
         result, name = relabeled(result, mixture, chosen, own_by)
-        if result[name].attrs["n_permuted"] and (
-            names := Mover(mixture).strangers(draws.posterior)
-        ):
+        if names := _left_behind(mixture, result[name]):
             warnings.warn(
                 f"The model does not know {names}, so they were not relabelled. If they depend on "
                 "the labels, compute them again from the result.",
@@ -143,11 +143,10 @@ def consistent_labels(
         return Labelled(idata, model)
 
     records = _applicable(idata, draws)
-    mixtures = read_mixtures(draws, conjugate)
-    if conjugate is None:
-        mixtures = _preferring(
-            [Mixture.checked(draws, r.layout) for r in records.values()], mixtures
-        )
+    try:
+        mixtures = _find_mixtures(draws, conjugate, records)
+    except (ValueError, TypeError, IndexError, NotImplementedError) as error:
+        mixtures = [unreadable_mixture(draws, str(error).partition("\n")[0])]
     labelled = Labelled(idata, model)
     for mixture in mixtures:
         name = next((n for n, own in records.items() if own.layout.overlaps(mixture.layout)), None)
@@ -163,7 +162,9 @@ def consistent_labels(
                 cleared = without_records(labelled.idata, [mixture.layout])
                 labelled.idata, name = relabeled(cleared, mixture, method, by)
             except ValueError as error:
-                labelled.failures[mixture.layout.names[0]] = str(error)
+                mixture.failure = str(error).rstrip(".")
+            else:
+                labelled.strangers += _left_behind(mixture, labelled.idata[name])
         labelled.mixtures.append((mixture, name))
     return labelled
 
@@ -194,8 +195,18 @@ def _applicable(idata: xr.DataTree, draws: Draws) -> dict[str, record.Record]:
     return {name: own for name, own in record.read(idata).items() if own.layout.fits(free)}
 
 
-def _preferring(recorded: list[Mixture], found: list[Mixture]) -> list[Mixture]:
-    """Let a layout that worked before, perhaps one that the user named, replace one found now."""
-    recorded = [mixture for mixture in recorded if mixture.can_relabel]
-    layouts: list[Layout] = [mixture.layout for mixture in recorded]
-    return recorded + [m for m in found if not any(map(m.layout.overlaps, layouts))]
+def _find_mixtures(
+    draws: Draws, conjugate: ConjugateMixture | None, records: dict[str, record.Record]
+) -> list[Mixture]:
+    """Read the mixtures, but prefer a recorded layout that works: the user may have named it."""
+    mixtures = read_mixtures(draws, conjugate)
+    for own in records.values():
+        if any(own.layout == each.layout and not each.guessed for each in mixtures):
+            continue
+        if (recorded := Mixture.checked(draws, own.layout)).can_relabel:
+            mixtures = [recorded, *(m for m in mixtures if not m.layout.overlaps(own.layout))]
+    return mixtures
+
+
+def _left_behind(mixture: Mixture, group: xr.DataTree) -> list[str]:
+    return Mover(mixture).strangers(mixture.draws.posterior) if group.attrs["n_permuted"] else []

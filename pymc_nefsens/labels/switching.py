@@ -37,19 +37,27 @@ def still_switches(mixture: Mixture, values: Values, settled: np.ndarray) -> boo
     if not crosses.any():
         return False
 
-    inputs, is_unread = factor_inputs(model), mixture.guessed in mixture.obstacles
+    inputs, points = factor_inputs(model), picked(interior(model, values), crosses)
+    moved = layout.permuted(points, permutations[crosses])
+
+    def shares(factors: list[str]) -> tuple[float, float]:
+        with np.errstate(invalid="ignore"):
+            gain = mixture.log_density(factors, moved) - mixture.log_density(factors, points)
+        weights = np.nan_to_num(np.exp(np.minimum(gain, 0))) / len(crosses)
+        return weights.sum(), weights[~is_unclear[crosses]].sum()
+
     factors = [
         name
         for name in mixture.factors
         if name != mixture.guessed and set(inputs[name]).isdisjoint(mixture.stuck)
     ]
-    points = picked(interior(model, values), crosses)
-    with np.errstate(invalid="ignore"):
-        gain = mixture.log_density(factors, layout.permuted(points, permutations[crosses]))
-        gain -= mixture.log_density(factors, points)
-    weights = np.nan_to_num(np.exp(np.minimum(gain, 0))) / len(crosses)
-    jumps = weights[~is_unclear[crosses]].sum() > _MOST_JUMPING
-    if is_unread or (mixture.guessed and not mixture.can_relabel):
-        # It may be no mixture at all, so only distinct values that trade places count.
-        return bool(jumps and is_unclear.mean() <= MOST_AMBIGUOUS)
-    return bool(jumps or weights.sum() > _MOST_CROSSING)
+    # Distinct values that trade places are evidence enough, even if the layout missed a variable
+    # and so cannot keep the likelihood.
+    observed = {rv.name for rv in model.observed_RVs}
+    priors = [name for name in factors if name not in observed]
+    if is_unclear.mean() <= MOST_AMBIGUOUS and shares(priors)[1] > _MOST_JUMPING:
+        return True
+    if mixture.guessed and (mixture.guessed in mixture.obstacles or not mixture.can_relabel):
+        return False
+    crossing, jumping = shares(factors)
+    return bool(crossing > _MOST_CROSSING or jumping > _MOST_JUMPING)

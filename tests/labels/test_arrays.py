@@ -53,7 +53,8 @@ def test_probabilities_match_softmax():
 
 def divergence(p, q):
     if hasattr(p, "pmf"):
-        return p.expect(lambda x: p.logpmf(x) - q.logpmf(x))
+        x = np.arange(p.isf(1e-15) + 1)
+        return p.pmf(x) @ (p.logpmf(x) - q.logpmf(x)) if p.var() else -q.logpmf(p.mean())
     ends = p.ppf([1e-13, 1 - 1e-13])
     return integrate.quad(lambda x: p.pdf(x) * (p.logpdf(x) - q.logpdf(x)), *ends)[0]
 

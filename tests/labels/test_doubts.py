@@ -60,7 +60,8 @@ def test_a_fitted_labelling_of_components_that_coincide(method):
         "mu": fake.near(rng, np.array([-6.0, 0, 0]), 0.3, SIZE),
         "sigma": rng.lognormal(0, 0.2, (*SIZE, 3)),
     }
-    model = fake.batched().model
+    with pm.Model() as model:
+        pm.NormalMixture("x", *normal_priors(), observed=rng.normal(np.repeat([-6, 0, 0], 20)))
     result = nef.relabel(tree(draws), model=model, method=method)
     assert "ambiguous" in consistent_labels(result, model).doubts["mu"]
     assert not consistent_labels(nef.relabel(result, model=model, method="order"), model).doubts
