@@ -119,7 +119,7 @@ class ConjugatePriorRV(FamilyRV):
 
 
 class MixtureRV(FamilyRV):
-    """Inputs: w, mu and the family's parameter by component; exposure, counts and censored by row."""
+    """Inputs: w, mu and the parameter by component; exposure, counts and censored by row."""
 
     name = "nef_mixture"
     signature = "(k),(k),(j),(),(),()->()"

@@ -1,0 +1,1 @@
+"""Speed and accuracy studies. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,43 @@
+"""PyMC's convergence warnings for the compiled sampler's draws, at a fraction of their cost."""
+
+import numpy as np
+
+from pymc_nefsens.diagnostics import MAX_RHAT, MIN_ESS_PER_CHAIN, mixing
+from pymc_nefsens.sampling.posterior import U
+
+_QUICK_DRAWS = 2400
+_MORE = "See https://arxiv.org/abs/1903.08008 for details."
+
+
+def convergence_problems(logs: np.ndarray, exchangeable: bool) -> list[str]:
+    """Return what is wrong with draws of the shape (field, chain, draw, component).
+
+    Thinning can only lower the effective sample size and blur R-hat, so draws that pass when
+    thinned need no second look.
+    """
+    _, chains, draws, _ = logs.shape
+    if draws < 100:
+        return ["The number of samples is too small to check convergence reliably."]
+    quick = max(_QUICK_DRAWS // chains, 2 * MIN_ESS_PER_CHAIN)
+    for stride in dict.fromkeys((max(1, draws // quick), max(1, draws // (16 * quick)), 1)):
+        some = logs[:, :, ::stride]
+        if not exchangeable:
+            # Labels that switch freely would hide a fault, so the sorted draws are checked too.
+            some = np.concatenate([some, np.take_along_axis(some, some[[U]].argsort(), -1)])
+        rhat, ess = mixing(np.moveaxis(some, 0, -1), keep=None)
+        if rhat.max() <= MAX_RHAT and ess.min() >= MIN_ESS_PER_CHAIN * chains:
+            return []
+
+    problems = []
+    if rhat.max() > MAX_RHAT:
+        problems.append(
+            f"The rhat statistic is larger than {MAX_RHAT} for some parameters (up to "
+            f"{rhat.max():.3f}), whatever their labels. The chains have not mixed: take more "
+            f"draws, or fewer components. {_MORE}"
+        )
+    if ess.min() < MIN_ESS_PER_CHAIN * chains:
+        problems.append(
+            f"The effective sample size per chain is smaller than {MIN_ESS_PER_CHAIN} for some "
+            f"parameters (down to {ess.min() / chains:.0f}). Take more draws. {_MORE}"
+        )
+    return problems

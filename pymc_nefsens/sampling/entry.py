@@ -1,0 +1,162 @@
+"""`sample`: the compiled sampler where it applies, and `pm.sample` everywhere else."""
+
+import logging
+import os
+import time
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixture
+from pymc_nefsens.inputs import whole_number
+from pymc_nefsens.labels.relabeling import consistent_labels
+from pymc_nefsens.limits import require_components, require_storable
+from pymc_nefsens.sampling.compiled_sampler import draw_posterior
+from pymc_nefsens.sampling.convergence import convergence_problems
+from pymc_nefsens.sampling.nuts import nuts_problems, sample_with_pymc
+from pymc_nefsens.sampling.posterior import prepare
+from pymc_nefsens.sampling.result import as_datatree
+
+# A child of PyMC's logger, so that its messages appear, and are silenced, along with PyMC's.
+_log = logging.getLogger("pymc.nefsens")
+
+# Error bars of derivatives need a few thousand effective draws.
+COMPILED_DRAWS, NUTS_DRAWS = 10_000, 2_500
+COMPILED_TUNE = 200
+
+
+def sample(
+    draws: int | None = None,
+    *,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    relabel: bool = True,
+    compute_convergence_checks: bool = True,
+    executor: Executor | None = None,
+    model: pm.Model | None = None,
+    **kwargs: Any,
+) -> xr.DataTree:
+    """Draw from a model's posterior, and give mixture components consistent labels.
+
+    A conjugate mixture goes to the compiled sampler, however it was built. Any other model goes
+    to `pymc.sample`. The log says which ran.
+
+    Parameters
+    ----------
+    draws : int, optional
+        Draws per chain. The default is 10,000 for the compiled sampler and 2,500 otherwise.
+    tune : int, optional
+        Draws per chain to discard first. The compiled sampler adapts in pilot runs before these,
+        so its default is only 200.
+    chains : int, default 4
+        The number of chains.
+    cores : int, optional
+        How many chains run at once; by default, up to the number of processors. The draws do not
+        depend on it.
+    random_seed : int or numpy.random.Generator, optional
+        Makes the draws repeatable.
+    progressbar : bool, default True
+        Whether to show progress.
+    relabel : bool, default True
+        Whether to undo label switching, as `relabel` does by default. Without it, the compiled
+        sampler returns exchangeable components in a random order at every draw.
+    compute_convergence_checks : bool, default True
+        Whether to log warnings about R-hat and the effective sample size.
+    executor : concurrent.futures.Executor, optional
+        Where to run the chains, such as a Dask client's ``get_executor()``. The draws are those of
+        a local run.
+    model : pymc.Model, optional
+        By default, the enclosing ``with`` block's.
+    **kwargs
+        Options of `pymc.sample`, such as ``target_accept``. Giving any selects `pymc.sample`.
+
+    Returns
+    -------
+    xarray.DataTree
+        The groups that `pymc.sample` returns, and the record of any relabelling.
+
+    Examples
+    --------
+    >>> import pymc_nefsens as nef
+    >>> x = nef.datasets.insulating_fluid()["minutes"]
+    >>> model = nef.mixture_model(x, nef.families.Exponential(), k=2, m=0.05, mu0=1.0)
+    >>> idata = nef.sample(model=model, random_seed=1, progressbar=False)
+    >>> idata["posterior"]["mu"].median(["chain", "draw"]).round().values
+    array([ 1., 18.])
+    """
+    model = pm.modelcontext(model)
+    chains = 4 if chains is None else whole_number(chains, "chains", least=1)
+    cores = min(chains, os.cpu_count() or 1) if cores is None else whole_number(cores, "cores", 1)
+    draws = None if draws is None else whole_number(draws, "draws", least=1)
+    tune = None if tune is None else whole_number(tune, "tune", least=0)
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            "executor must be a concurrent.futures.Executor, such as client.get_executor(), "
+            f"but it is a {type(executor).__name__}."
+        )
+    mixture = read_conjugate_mixture(model)
+    options = {"chains": chains, "cores": cores, "progressbar": progressbar, "executor": executor}
+
+    if mixture is not None and not kwargs:
+        tune = COMPILED_TUNE if tune is None else tune
+        idata, problems = _sample_compiled(
+            model,
+            mixture,
+            draws or COMPILED_DRAWS,
+            tune,
+            random_seed,
+            relabel,
+            compute_convergence_checks,
+            **options,
+        )
+        idata = consistent_labels(idata, model, mixture).idata if relabel else idata
+    else:
+        reason = (
+            f"it was given {', '.join(kwargs)}" if mixture else "this is not a conjugate mixture"
+        )
+        _log.info("Sampling with pm.sample, because %s.", reason)
+        idata = sample_with_pymc(
+            model, draws or NUTS_DRAWS, tune=tune, random_seed=random_seed, **options, **kwargs
+        )
+        idata = consistent_labels(idata, model).idata if relabel else idata
+        problems = nuts_problems(idata, model) if compute_convergence_checks else []
+    for problem in problems:
+        _log.warning(problem)
+    return idata
+
+
+def _sample_compiled(
+    model: pm.Model,
+    mixture: ConjugateMixture,
+    draws: int,
+    tune: int,
+    random_seed: Any,
+    relabel: bool,
+    check: bool,
+    chains: int,
+    **options: Any,
+) -> tuple[xr.DataTree, list[str]]:
+    require_components(mixture.k)
+    require_storable(chains, draws, 2 * mixture.k)
+    _log.info(
+        "Sampling %d chains of %s draws with the compiled sampler for conjugate mixtures.",
+        chains,
+        f"{draws:,}",
+    )
+    began = time.perf_counter()
+    posterior = prepare(mixture)
+    rng = pm.util.get_random_generator(random_seed)
+    logs = draw_posterior(posterior, draws, tune, chains, rng=rng, **options)
+    problems = convergence_problems(logs, posterior.exchangeable) if check else []
+    if posterior.exchangeable and not relabel:
+        # The sampler keeps these components in order. The posterior itself has no order.
+        labels = rng.permuted(np.broadcast_to(np.arange(mixture.k), logs.shape[1:]), axis=-1)
+        logs = np.take_along_axis(logs, labels[None], -1)
+    attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": tune}
+    return as_datatree(model, mixture, posterior, logs, attrs), problems

@@ -1,0 +1,61 @@
+"""Handing a model to `pm.sample`, so that its draws serve as well as the compiled sampler's."""
+
+from concurrent.futures import Executor
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.stats.convergence import run_convergence_checks
+
+from pymc_nefsens.graph.evaluation import free_shapes
+from pymc_nefsens.limits import require_storable
+
+
+def sample_with_pymc(
+    model: pm.Model, draws: int, chains: int, executor: Executor | None, **options: Any
+) -> xr.DataTree:
+    """Sample without convergence checks, which make sense only after relabelling."""
+    require_storable(
+        chains, draws, sum(int(np.prod(shape)) for shape in free_shapes(model).values())
+    )
+    asked = options.pop("idata_kwargs", None) or {}
+    options |= {
+        "draws": draws,
+        "chains": chains,
+        "compute_convergence_checks": False,
+        "idata_kwargs": {"include_transformed": True} | asked,
+    }
+    if executor is None:
+        idata = pm.sample(model=model, **options)
+    else:
+        # One task, since PyMC seeds chains by their place in a run. A worker may not fork.
+        options |= {"cores": 1, "progressbar": False}
+        idata = executor.submit(_sample_pickled, cloudpickle.dumps((model, options))).result()
+    return idata if asked.get("include_transformed") else _set_transformed_aside(idata, model)
+
+
+def nuts_problems(idata: xr.DataTree, model: pm.Model) -> list[str]:
+    """Run PyMC's checks, which it skips itself when nutpie samples."""
+    return [warning.message for warning in run_convergence_checks(idata, model)]
+
+
+def _sample_pickled(pickled: bytes) -> xr.DataTree:
+    model, options = cloudpickle.loads(pickled)
+    return pm.sample(model=model, **options)
+
+
+def _set_transformed_aside(idata: xr.DataTree, model: pm.Model) -> xr.DataTree:
+    """Keep transformed values only for variables with draws that may have rounded onto an edge."""
+    posterior = idata["posterior"].to_dataset()
+    names = [value.name for value in model.value_vars if value.name not in model.named_vars]
+    stored = idata.get("unconstrained_posterior", posterior)
+    extreme = [
+        name for name in names if name in stored and abs(stored[name]).values.max(initial=0) > 20
+    ]
+    groups = idata.to_dict() | {"/posterior": posterior.drop_vars(names, errors="ignore")}
+    groups.pop("/unconstrained_posterior", None)
+    if extreme:
+        groups["/unconstrained_posterior"] = xr.Dataset({name: stored[name] for name in extreme})
+    return xr.DataTree.from_dict(groups)

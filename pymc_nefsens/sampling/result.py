@@ -1,0 +1,110 @@
+"""Putting the compiled sampler's draws into the DataTree that `pm.sample` would return."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import find_constants, find_observations
+
+from pymc_nefsens import __version__
+from pymc_nefsens.draws import SAMPLE_DIMS, blocks
+from pymc_nefsens.families import Binomial
+from pymc_nefsens.graph.conjugate import ConjugateMixture
+from pymc_nefsens.graph.evaluation import over_draws, remembered
+from pymc_nefsens.limits import require_storable
+from pymc_nefsens.numerics import array_math
+from pymc_nefsens.sampling.posterior import Posterior
+
+# Beyond these, a stored weight or mean has lost digits that its logarithm or logit still needs.
+_LOG_TINY, _LOGIT_NEAR_ONE = -700.0, 20.0
+
+
+def as_datatree(
+    model: pm.Model, mixture: ConjugateMixture, posterior: Posterior, logs: np.ndarray, attrs: dict
+) -> xr.DataTree:
+    """Convert log w and u, which are overwritten, and add the Deterministics and the data."""
+    exact = _unconstrained(mixture, *logs)
+    log_w, u = logs
+    mu = mixture.family.mean(array_math, u, posterior.p)
+    if (posterior.origin, posterior.scale) != (0, 1):
+        mu *= posterior.scale
+        mu += posterior.origin
+    values = {mixture.w_name: np.exp(log_w, out=log_w)} if mixture.w_name else {}
+    values[mixture.mu_name] = mu.reshape(*mu.shape[:2], *mixture.mu_shape)
+    values |= _deterministics(model, values)
+
+    attrs = attrs | {
+        "created_at": datetime.now(UTC).isoformat(),
+        "inference_library": "pymc_nefsens",
+        "inference_library_version": __version__,
+    }
+    groups = {
+        "posterior": _dataset(model, values, SAMPLE_DIMS, attrs),
+        "unconstrained_posterior": exact and _dataset(model, exact, SAMPLE_DIMS),
+        "observed_data": _dataset(model, _copies(find_observations(model))),
+        "constant_data": _dataset(model, _copies(find_constants(model))),
+    }
+    return xr.DataTree(
+        children={name: xr.DataTree(group) for name, group in groups.items() if group}
+    )
+
+
+def _unconstrained(
+    mixture: ConjugateMixture, log_w: np.ndarray, u: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Return PyMC's transformed values for the variables that round onto an edge."""
+    exact = {}
+    if log_w.min() < _LOG_TINY:
+        exact[f"{mixture.w_name}_simplex__"] = log_w[..., :-1] - log_w.mean(-1, keepdims=True)
+    if mixture.family.discrete:
+        is_bounded = issubclass(mixture.family, Binomial)
+        if u.min() < _LOG_TINY or (is_bounded and u.max() > _LOGIT_NEAR_ONE):
+            name = f"{mixture.mu_name}_{'interval' if is_bounded else 'log'}__"
+            exact[name] = u.reshape(*u.shape[:2], *mixture.mu_shape)
+    return exact
+
+
+def _deterministics(model: pm.Model, free: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    if not model.deterministics:
+        return {}
+    evaluate = remembered(model, "deterministics", lambda: over_draws(model, model.deterministics))
+    chains, draws = next(iter(free.values())).shape[:2]
+    first = evaluate({name: values[0, :1] for name, values in free.items()})
+    width = sum(values.size for values in first)
+    require_storable(chains, draws, width + sum(values[0, 0].size for values in free.values()))
+    results = [np.empty((chains, draws, *values.shape[1:]), values.dtype) for values in first]
+    for block in blocks(_dataset(model, free, SAMPLE_DIMS), width):
+        for result, values in zip(results, evaluate(block.values), strict=True):
+            result[block.chain, block.draws] = values
+    return {
+        variable.name: result
+        for variable, result in zip(model.deterministics, results, strict=True)
+    }
+
+
+def _copies(arrays: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {name: np.array(values) for name, values in arrays.items()}
+
+
+def _dataset(
+    model: pm.Model,
+    arrays: dict[str, np.ndarray],
+    leading: tuple[str, ...] = (),
+    attrs: dict | None = None,
+) -> xr.Dataset:
+    """Name the axes as ArviZ does. Its own converter takes as long as the sampling."""
+    variables, coords = {}, {}
+    for name, values in arrays.items():
+        named = (*model.named_vars_to_dims.get(name, ()), *[None] * values.ndim)
+        own = (named[axis] or f"{name}_dim_{axis}" for axis in range(values.ndim - len(leading)))
+        variables[name] = (*leading, *own), values
+        for dim, size in zip(variables[name][0], values.shape, strict=True):
+            labels = model.coords.get(dim)
+            coords[dim] = np.arange(size) if labels is None else _as_labels(labels)
+    return xr.Dataset(variables, coords, attrs)
+
+
+def _as_labels(labels: Any) -> Any:
+    return np.array(labels) if isinstance(labels, tuple) else labels

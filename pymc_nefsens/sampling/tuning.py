@@ -1,0 +1,168 @@
+"""Tuning: find the posterior, fit the moves to it, and choose the share of each.
+
+All of it is frozen before the first kept draw, so the chains are plain Markov chains.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_nefsens.diagnostics import autocorrelation_time
+from pymc_nefsens.sampling import costs, evaluation, fitting
+from pymc_nefsens.sampling.chain import Plan
+from pymc_nefsens.sampling.compression import Compressor, coarsen
+from pymc_nefsens.sampling.fitting import Evidence, Terms, as_proposal
+from pymc_nefsens.sampling.hamiltonian import Dynamics
+from pymc_nefsens.sampling.posterior import DELTA, LABEL, SIDE, Posterior, U
+from pymc_nefsens.sampling.running import Job, run_here, spawn
+from pymc_nefsens.sampling.schedule import Forecast, Schedule, acceptance_rates
+from pymc_nefsens.sampling.starts import dispersed_states, spread_out
+
+_COARSE_ROWS = 200
+_MAX_ROUNDS = 6
+_WIDE_POINTS, _TRIED_POINTS, _MAX_CHAIN_POINTS = 2000, 400, 12_000
+# Hamiltonian moves are tried where an effective draw would take more nanoseconds than this.
+_SLOW = 5e4
+_PATH_LENGTH, _MAX_STEPS, _TARGET_ACCEPTANCE = 6.0, 128, 0.7
+
+
+class Tuner:
+    """Runs pilot chains in rounds, each round with the moves fitted to the one before."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        chains: int,
+        draws: int,
+        rng: np.random.Generator,
+        map_: Callable,
+    ) -> None:
+        self.posterior, self.rng, self.map = posterior, rng, map_
+        self.size, self.total_draws = 2 * posterior.k - 1, chains * draws
+        self.compressor = Compressor(posterior, self.total_draws, map_)
+        self.coarse = coarsen(posterior, _COARSE_ROWS)
+        self.states = dispersed_states(posterior, self.coarse, 4 + 2 * min(posterior.k, 6), rng)
+        self.terms = Terms(np.ones(1), np.zeros((1, self.size)), np.eye(self.size)[None])
+        self.schedule = Schedule(overhead=40 * posterior.k + 1.5e7 / self.total_draws)
+
+    def tune(self) -> Plan:
+        """Return the plan for the kept draws."""
+        rows = self.posterior.rows
+        sweeps_only = Plan(rows, rows, as_proposal(self.terms), sweeps=1.0)
+        if self.posterior.k == 1 and not rows[SIDE, -1]:
+            return sweeps_only  # Each sweep is an independent draw.
+        points = self._explore(sweeps_only._replace(rows=self.coarse, summary=self.coarse))
+        if evaluation.rounding_error(self.posterior, points[:, :, -1]) > 0.1:
+            return sweeps_only  # A sweep never adds up the rows, so it keeps its digits.
+
+        self.terms = fitting.terms_from_chains(points)
+        for round_ in range(_MAX_ROUNDS):
+            forecast = self._fit(points)
+            if forecast.cost > _SLOW * forecast.efficiency and round_ >= 2:
+                self._fit_dynamics(forecast.plan, points)
+                forecast = self._fit(points)
+            length = (1000 + 150 * self.size) * 1.8**round_ / max(forecast.efficiency, 0.3)
+            if round_ == _MAX_ROUNDS - 1 or not self._worth_a_round(forecast, length, round_):
+                break
+            points = self._run(forecast.plan, int(length / len(self.states)))
+        return forecast.plan
+
+    def starts(self, chains: int) -> np.ndarray:
+        """Return copies of the pilots' last states, as far apart as there are, one per chain."""
+        order = spread_out(self.states[:, U])
+        return self.states[np.resize(order, chains)]
+
+    def summary_for(self, points: np.ndarray) -> np.ndarray:
+        """Return rows whose likelihood is right at the points: the current ones, if they are."""
+        return self.compressor.covering(points, self.terms, self.rng)
+
+    def _worth_a_round(self, forecast: Forecast, length: float, round_: int) -> bool:
+        saving = self.total_draws * forecast.cost * (0.8 - forecast.efficiency) / 2
+        price = length * (forecast.cost + 240 * self.size * self.terms.weight.size**0.5) + 4e6
+        return saving > price or (round_ == 0 and forecast.efficiency < 0.4)
+
+    def _run(self, plan: Plan, length: int) -> np.ndarray:
+        """Move the pilots on, and return their points by coordinate, chain and draw."""
+        job = Job(self.posterior, plan, tune=0, draws=length, by_label=False)
+        map_ = self.map if length * costs.draw_cost(plan) > 3e5 else map
+        out = run_here(job, self.states, spawn(self.rng, len(self.states)), map_)
+        return evaluation.as_points(np.moveaxis(out, -1, 1))
+
+    def _log_density(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        labellings = self.states[:, DELTA:LABEL]
+        return evaluation.log_density(self.posterior, rows, labellings, points, self.map)
+
+    def _explore(self, plan: Plan) -> np.ndarray:
+        """Run the first round, and drop the pilots that end in a negligible mode."""
+        affordable = 2e6 / costs.sweep_cost(self.coarse, self.posterior.k)
+        length = int(np.clip(affordable, 40 + 9 * self.size, 10 + 8 * self.size * (self.size + 1)))
+        points = self._run(plan, length)[..., length // 4 :]
+        heights = self._log_density(self.coarse, points[..., -16:]).mean(-1)
+        # A broad mode can hold much mass at a low height, so the margin is generous.
+        kept = ~(heights < heights.max() - 12 - 2 * self.size)
+        self.states, points = self.states[kept], points[:, kept]
+        self.schedule.per_sweep = _renewal_chance(points)
+        return points
+
+    def _fit(self, points: np.ndarray) -> Forecast:
+        """Fit the proposal to most of the evidence, and judge it on the rest."""
+        independent = points[0].size / np.median(autocorrelation_time(points))
+        stride = points[0].size / np.clip(3 * independent, 800, _MAX_CHAIN_POINTS)
+        points = points[..., :: max(1, int(stride))]
+        late = np.arange(points[0].size) % points.shape[-1] >= 0.8 * points.shape[-1]
+        points = points.reshape(self.size, -1)
+        summary = self.summary_for(points)
+
+        visited = Evidence(points, self._log_density(summary, points), np.ones(late.size))
+        self.terms = fitting.refit(self.terms, visited.subset(~late), independent / 2, 1, self.rng)
+        evidence, independent = self._with_wide_points(summary, visited, independent)
+        held_out = np.append(late, np.arange(_WIDE_POINTS) % 5 == 0)
+        matters = evidence.weights > 1e-4 * evidence.weights.max()
+        seen, unseen = evidence.subset(matters & ~held_out), evidence.subset(matters & held_out)
+        self.terms = fitting.refit(self.terms, seen, independent, 5, self.rng)
+
+        proposal = as_proposal(self.terms)
+        tried = evaluation.draw(proposal, _TRIED_POINTS, self.rng)
+        acceptance = acceptance_rates(
+            unseen.log_density - evaluation.log_proposal(proposal, unseen.points),
+            self._log_density(summary, tried) - evaluation.log_proposal(proposal, tried),
+        )
+        plan = Plan(self.posterior.rows, summary, proposal, sweeps=1.0)
+        return self.schedule.choose(plan, acceptance, unseen.weights)
+
+    def _with_wide_points(
+        self, summary: np.ndarray, visited: Evidence, independent: float
+    ) -> tuple[Evidence, float]:
+        """Add importance draws, which show the tails that short chains seldom visit."""
+        wide, own = fitting.widened(self.terms), visited.weights.size
+        extra = evaluation.draw(wide, _WIDE_POINTS, self.rng)
+        points = np.concatenate([visited.points, extra], axis=1)
+        log_density = np.append(visited.log_density, self._log_density(summary, extra))
+        log_ratio = log_density - evaluation.log_proposal(wide, points)
+        log_ratio -= np.logaddexp.reduce(log_ratio[own:], initial=log_ratio[:own].min())
+        # The balance heuristic: each point counts as a draw from the two samples pooled.
+        worth = min(independent, own)
+        weights = 1 / (worth + np.exp(-log_ratio.clip(-600)))
+        weights[:own] *= worth / own
+        added = 1 / max(np.exp(2 * log_ratio[own:]).sum(), 1 / _WIDE_POINTS)
+        pooled = min(weights.sum() ** 2 / (weights @ weights), independent + added)
+        return Evidence(points, log_density, weights), pooled
+
+    def _fit_dynamics(self, plan: Plan, points: np.ndarray) -> None:
+        """Find a step size at which most trajectories are accepted, and see how well they mix."""
+        covariance = np.atleast_2d(np.cov(points.reshape(self.size, -1)))
+        cholesky = np.linalg.cholesky(covariance * (1 + 1e-6 * np.eye(self.size)))
+        step_size = self.schedule.dynamics.step_size if self.schedule.dynamics else 0.2
+        for length in (6, 6, 6, 10, 80):
+            steps = int(np.clip(_PATH_LENGTH / step_size, 2, _MAX_STEPS))
+            dynamics = Dynamics(cholesky, step_size, steps)
+            only = plan._replace(sweeps=0.0, proposals=0.0, trajectories=1.0, dynamics=dynamics)
+            visited = self._run(only, length)
+            accepted = np.mean(np.diff(visited[0]) != 0)
+            step_size *= float(np.exp(2.5 * (accepted - _TARGET_ACCEPTANCE)))
+        self.schedule.dynamics, self.schedule.per_trajectory = dynamics, _renewal_chance(visited)
+
+
+def _renewal_chance(points: np.ndarray) -> float:
+    """Return the chance of a fresh draw that would explain the slowest coordinate's mixing."""
+    return float(min(1.0, 2 / (autocorrelation_time(points).max() + 1)))
