@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_nefsens.families import Family
-from pymc_nefsens.graph.components import AllocatedSite, Site, can_switch, find_sites, is_nested
+from pymc_nefsens.graph.components import AllocatedSite, Site
 from pymc_nefsens.graph.dependence import (
     Values,
     distribution_and_value,
@@ -20,6 +20,7 @@ from pymc_nefsens.graph.dependence import (
 )
 from pymc_nefsens.graph.evaluation import over_draws, remembered
 from pymc_nefsens.graph.moments import component_mean, law
+from pymc_nefsens.graph.sites import can_switch, find_sites, is_nested
 
 
 class Laws(NamedTuple):
@@ -132,7 +133,9 @@ class Terms:
         def graphs() -> list[Variable]:
             return [self.site.read(self.model, self.k, component_mean)]
 
-        return self._flat(self._evaluate(("means", self.k), graphs, values)[0])
+        means = self._evaluate(("means", self.k), graphs, values)[0]
+        # Where one allocation governs several columns, the first stands for them.
+        return self._flat(means.reshape(*means.shape[: 2 + self.site.row_ndim], -1)[..., 0])
 
     def laws(self, values: Values) -> Laws:
         """Return the components in closed form, or raise `NotImplementedError` with the reason."""

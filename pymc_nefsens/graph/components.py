@@ -1,4 +1,4 @@
-"""Finding the mixtures in a model, and the graphs of their components.
+"""The graphs of a mixture's components.
 
 Every graph made here has the component as its first axis, then the axes of the observations. It
 has length 1 along those on which it does not depend.
@@ -8,28 +8,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import pymc as pm
-import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pymc.distributions.mixture import MixtureRV as PymcMixtureRV
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.truncated import TruncatedRV
 from pymc.vartypes import discrete_types
-from pytensor.graph import Variable, ancestors
-from pytensor.graph.traversal import toposort
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
+from pytensor.graph import Variable
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.shape import Reshape, SpecifyShape
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_nefsens.densities import component_log_likelihood, is_always
 from pymc_nefsens.graph.dependence import (
     distribution_and_value,
-    distributions,
     factor_graph,
-    factor_inputs,
-    free_inputs,
+    probability,
     rebuilt,
 )
 from pymc_nefsens.random_variables import NEFRV, MixtureRV
@@ -37,7 +28,6 @@ from pymc_nefsens.random_variables import NEFRV, MixtureRV
 # Takes a distribution, and returns a graph with its batch axes and any number of further ones.
 type Reader = Callable[[Variable], Variable]
 
-_INDEXING = Subtensor | AdvancedSubtensor
 _NO_BOUNDS = pt.constant(-pt.inf), pt.constant(pt.inf)
 
 
@@ -80,21 +70,27 @@ class Site:
     def log_densities(self, model: pm.Model, k: int) -> list[Variable]:
         """Return the log-likelihood of each observation under each component."""
         if len(self.components) > 1:
-            return [self.read(model, k, lambda rv: self._log_density(rv, self.value, self.bounds))]
+            return [
+                self.read(
+                    model, k, lambda rv: self._log_density(model, rv, self.value, self.bounds)
+                )
+            ]
         rv, op = self.components[0], self.components[0].owner.op
         if not isinstance(op, RandomVariable):
             value = pt.expand_dims(self.value, self.row_ndim)
             bounds = tuple(bound[..., None] for bound in self.bounds)
-            return [_to_front(self._log_density(rv, value, bounds), self.row_ndim, 0)]
+            return [_to_front(self._log_density(model, rv, value, bounds), self.row_ndim, 0)]
         # NumPy is several times quicker when the long axis is the last one throughout.
         pairs = zip(op.dist_params(rv.owner), op.ndims_params, strict=True)
         rv = _with_parameters(rv, [_to_front(p, self.row_ndim, ndim) for p, ndim in pairs])
-        return [self._log_density(rv, self.value[None], self.bounds)]
+        return [self._log_density(model, rv, self.value[None], self.bounds)]
 
-    def _log_density(self, rv: Variable, value: Variable, bounds: tuple[Variable, ...]) -> Variable:
+    def _log_density(
+        self, model: pm.Model, rv: Variable, value: Variable, bounds: tuple[Variable, ...]
+    ) -> Variable:
         op = rv.owner.op
         if self.censored is None:
-            terms = pm.logp(rv, value, warn_rvs=False)
+            terms = probability(model, pm.logp, rv, value)
         else:
             mu, p, t = op.dist_params(rv.owner)
             arguments = op.family, value, mu[..., None], p[..., None], t, self.censored
@@ -102,9 +98,9 @@ class Site:
         lower, upper = bounds or _NO_BOUNDS
         if not is_always(upper, pt.inf):
             below = value - 1 if rv.dtype in discrete_types else value
-            terms = pt.where(value >= upper, pm.logccdf(rv, below, warn_rvs=False), terms)
+            terms = pt.where(value >= upper, probability(model, pm.logccdf, rv, below), terms)
         if not is_always(lower, -pt.inf):
-            terms = pt.where(value <= lower, pm.logcdf(rv, value, warn_rvs=False), terms)
+            terms = pt.where(value <= lower, probability(model, pm.logcdf, rv, value), terms)
         return terms
 
     def for_rows(self, model: pm.Model, columns: Mapping[str, Variable]) -> "Site":
@@ -160,7 +156,7 @@ class AllocatedSite(Site):
         if rv in model.potentials:
             raise NotImplementedError("A Potential has no distribution to read.")
         rv = distribution_and_value(model, rv)[0]
-        return self._under_each(model, k, reader(_unsized(_unwrapped(rv)[0])))
+        return self._under_each(model, k, reader(_unsized(unwrapped(rv)[0])))
 
     def log_densities(self, model: pm.Model, k: int) -> list[Variable]:
         """Return the elements of each dependent factor, with all rows in one component."""
@@ -168,9 +164,11 @@ class AllocatedSite(Site):
             return [
                 self._under_each(model, k, factor_graph(model, v.name)) for v in self.components
             ]
-        rv = _unsized(_unwrapped(self.components[0])[0])
+        rv = _unsized(unwrapped(self.components[0])[0])
         site = Site(self.name, self.weights, (rv,), self.new_value)
-        return [self._under_each(model, k, site._log_density(rv, self.new_value, self.bounds))]
+        return [
+            self._under_each(model, k, site._log_density(model, rv, self.new_value, self.bounds))
+        ]
 
     def _under_each(self, model: pm.Model, k: int, graph: Variable) -> Variable:
         z = self.value
@@ -185,83 +183,14 @@ class AllocatedSite(Site):
                 f"New observations need one variable that depends on {self.name!r}, but the model "
                 f"has {[variable.name for variable in self.components]}."
             )
-        rv, bounds = _unwrapped(self.components[0])
+        rv, bounds = unwrapped(self.components[0])
         plain = Site(self.name, self.weights, (rv, rv), self.value, bounds).for_rows(model, columns)
         return replace(
             self, components=plain.components[:1], bounds=plain.bounds, new_value=columns["x"]
         )
 
 
-def find_sites(model: pm.Model) -> list[Site]:
-    """Return the model's mixtures, those of the data first, without evaluating anything."""
-    found = (_read_site(model, rv) for rv in distributions(model))
-    free = {rv.name for rv in model.free_RVs}
-    sites = [site for site in found if site is not None]
-    return sorted(sites, key=lambda site: site.name in free and type(site) is Site)
-
-
-def can_switch(model: pm.Model, site: Site) -> bool:
-    """Tell whether two components depend on parameters, as those of a zero-inflation do not."""
-    if type(site) is Site and len(site.components) > 1:
-        return sum(bool(free_inputs(model, rv.owner.inputs)) for rv in site.components) > 1
-    return bool(set(free_inputs(model, site.parameters())) - {site.name})
-
-
-def _summed_site(
-    name: str, rv: Variable, value: Variable, bounds: tuple[Variable, ...]
-) -> Site | None:
-    op = rv.owner.op
-    if isinstance(op, PymcMixtureRV):
-        _, weights, *components = rv.owner.inputs
-        return Site(name, weights, tuple(components), value, bounds)
-    if isinstance(op, MixtureRV):
-        w, mu, p, t, counts, censored = op.dist_params(rv.owner)
-        component = _call(NEFRV(op.family), [mu, p, t[..., None]])
-        return Site(name, w, (component,), value, bounds, counts, censored)
-    return None
-
-
-def _read_site(model: pm.Model, variable: Variable) -> Site | None:
-    name = variable.name
-    rv, value = distribution_and_value(model, variable)
-    rv, bounds = _unwrapped(rv)
-    op = rv.owner.op
-    if isinstance(op, CategoricalRV | BernoulliRV) and variable in model.free_RVs:
-        factors = [f for f, inputs in factor_inputs(model).items() if name in inputs and f != name]
-        users = [model.named_vars[factor] for factor in factors]
-        users.sort(key=lambda user: user in model.potentials)
-        if _picks(model, variable, [part for user in users for part in user.owner.inputs]):
-            (p,) = op.dist_params(rv.owner)
-            weights = p if isinstance(op, CategoricalRV) else pt.stack([1 - p, p], -1)
-            return AllocatedSite(name, weights, tuple(users), variable)
-    return _summed_site(name, rv, value, bounds)
-
-
-def _picks(model: pm.Model, z: Variable, outputs: list[Variable]) -> bool:
-    """Tell whether a discrete variable selects, as opposed to entering arithmetic."""
-    labels = {z}
-    for node in toposort(outputs, blockers=model.basic_RVs):
-        if labels.isdisjoint(node.inputs):
-            continue
-        scalar_op, is_first = getattr(node.op, "scalar_op", None), node.inputs[0] in labels
-        if isinstance(scalar_op, ps.EQ) or (isinstance(scalar_op, ps.Switch) and is_first):
-            return True
-        if isinstance(node.op, _INDEXING) and not is_first:
-            return True
-        rearranges = isinstance(node.op, _INDEXING | DimShuffle | Reshape | SpecifyShape)
-        if is_first and (rearranges or isinstance(scalar_op, ps.Cast)):
-            labels.update(node.outputs)
-    return False
-
-
-def is_nested(model: pm.Model, site: Site) -> bool:
-    """Tell whether a component is itself a mixture whose labels might switch."""
-    inside = set(ancestors(site.components, blockers=model.basic_RVs)) - set(model.basic_RVs)
-    inner = (_summed_site("", rv, rv, ()) for rv in inside if rv.owner)
-    return any(each is not None and can_switch(model, each) for each in inner)
-
-
-def _unwrapped(rv: Variable) -> tuple[Variable, tuple[Variable, ...]]:
+def unwrapped(rv: Variable) -> tuple[Variable, tuple[Variable, ...]]:
     """Return the distribution inside censoring, with the bounds, or a mixture inside truncation."""
     bounds: list[Variable] = []
     if isinstance(rv.owner.op, CensoredRV):
@@ -288,10 +217,11 @@ def _unsized(rv: Variable) -> Variable:
 
 
 def _with_parameters(rv: Variable, parameters: list[Variable]) -> Variable:
-    return _call(rv.owner.op, parameters)
+    return applied(rv.owner.op, parameters)
 
 
-def _call(op: RandomVariable, parameters: list[Variable]) -> Variable:
+def applied(op: RandomVariable, parameters: list[Variable]) -> Variable:
+    """Return the distribution with these parameters, and no size."""
     return op.make_node(pt.random.shared_rng(seed=None), None, *parameters).default_output()
 
 

@@ -1,6 +1,6 @@
 """Which variables each part of a model depends on, and those parts evaluated one at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pymc as pm
@@ -8,9 +8,9 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.transforms import SimplexTransform
 from pytensor.graph import Variable, ancestors
-from pytensor.graph.traversal import toposort
 
 from pymc_nefsens.graph.evaluation import over_draws, remembered
+from pymc_nefsens.graph.rebuilding import Rebuilder
 
 type Values = Mapping[str, np.ndarray]
 
@@ -47,7 +47,18 @@ def factor_graph(model: pm.Model, name: str) -> Variable:
     variable = model.named_vars[name]
     if variable in model.potentials:
         return variable
-    return pm.logp(*distribution_and_value(model, variable), warn_rvs=False)
+    return probability(model, pm.logp, *distribution_and_value(model, variable))
+
+
+def probability(model: pm.Model, function: Callable, rv: Variable, value: Variable) -> Variable:
+    """Apply `pm.logp` or its like, so that the result still uses the model's own variables.
+
+    Left to itself, PyMC would clone them whenever it has to derive the density, as for censoring.
+    """
+    leaves = {variable: variable.type() for variable in model.basic_RVs}
+    *inputs, value = rebuilt(model, [*rv.owner.inputs, value], leaves)
+    graph = function(rv.owner.clone_with_new_inputs(inputs).outputs[rv.index], value)
+    return rebuilt(model, [graph], {leaf: variable for variable, leaf in leaves.items()})[0]
 
 
 def log_factor(model: pm.Model, name: str, values: Values) -> np.ndarray:
@@ -101,13 +112,7 @@ def rebuilt(
     model: pm.Model, outputs: Sequence[Variable], changes: Mapping[Variable, Variable]
 ) -> list[Variable]:
     """Exchange variables, perhaps for longer ones, without entering the model's own."""
-    new = dict(changes)
-    for node in toposort(outputs, blockers=[*model.basic_RVs, *changes]):
-        if any(variable in new for variable in node.inputs):
-            inputs = [new.get(variable, variable) for variable in node.inputs]
-            copy = node.clone_with_new_inputs(inputs, strict=False)
-            new.update(zip(node.outputs, copy.outputs, strict=True))
-    return [new.get(output, output) for output in outputs]
+    return list(map(Rebuilder(model, changes).expression, outputs))
 
 
 def _value_variable(model: pm.Model, name: str) -> Variable:

@@ -6,8 +6,8 @@ from pytensor.graph import Constant, Variable, ancestors
 from pytensor.tensor.math import Sum
 from pytensor.tensor.special import LogAddExp, LogSumExp
 
-from pymc_nefsens.graph.components import can_switch, find_sites, is_nested
 from pymc_nefsens.graph.dependence import distributions, factor_graph, free_inputs, is_simplex
+from pymc_nefsens.graph.sites import can_switch, find_sites, is_nested
 
 
 def hidden_mixtures(model: pm.Model) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.distribution import support_point
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
@@ -42,15 +43,16 @@ def law(rv: Variable) -> Law:
     op = rv.owner.op
     if isinstance(op, NEFRV):
         return Law(op.family, *op.dist_params(rv.owner))
-    for kind, read in _LAWS.items():
-        if isinstance(op, kind):
-            family, *parameters = read(*op.dist_params(rv.owner))
-            return Law(family, *(pt.as_tensor(value).astype("float64") for value in parameters))
+    for kind in _LAWS.keys() & type(op).__mro__:
+        family, *parameters = _LAWS[kind](*op.dist_params(rv.owner))
+        return Law(family, *(pt.as_tensor(value).astype("float64") for value in parameters))
     raise NotImplementedError(f"{type(op).__name__.removesuffix('RV')} has no closed form here")
 
 
 def component_mean(rv: Variable) -> Variable:
     """Return the mean per unit of exposure, or its first entry, or else a central point."""
+    if isinstance(rv.owner.op, CensoredRV):
+        return component_mean(rv.owner.inputs[0])
     if isinstance(rv.owner.op, NEFRV):
         return law(rv).mu
     try:

@@ -184,6 +184,21 @@ class ParameterDistance:
         return {"pivot": pivot, "scale": np.tile(scale, (len(centre), 1))}
 
 
+class TiesBroken:
+    """A criterion that cannot tell empty components apart, with their parameters to decide."""
+
+    def __init__(self, criterion: Criterion, distance: ParameterDistance) -> None:
+        self.criterion, self.distance = criterion, distance
+
+    def costs(self, reference: Reference) -> np.ndarray:
+        """Return an array with the axes (draw, component, label)."""
+        return self.criterion.costs(reference) + 1e-7 * np.log1p(self.distance.costs(reference))
+
+    def reference(self, permutations: np.ndarray) -> Reference:
+        """Return both references in one."""
+        return self.criterion.reference(permutations) | self.distance.reference(permutations)
+
+
 def _products(statistics: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """Contract the last axes in one matrix product, not in one per draw."""
     flat = statistics.reshape(-1, statistics.shape[-1]) @ coefficients.T

@@ -141,7 +141,8 @@ class Mover:
         self, group: xr.Dataset, permutations: np.ndarray, new: Values
     ) -> dict[str, np.ndarray]:
         """Move transformed values, and the variables that the model does not know."""
-        transformed, moved = transformed_names(self.model), {}
+        transformed = transformed_names(self.model)
+        moved: dict[str, np.ndarray] = {}
         for name in _drawn(group):
             if name not in self.model.named_vars and name not in transformed.values():
                 layout = self._by_dimension(name, group.variables[name])

@@ -11,10 +11,9 @@ from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.graph.dependence import derived, deterministic_inputs
 from pymc_nefsens.labels import record
 from pymc_nefsens.labels.groups import Mover, is_close
-from pymc_nefsens.labels.layout import Values
 from pymc_nefsens.labels.mixtures import Mixture
 from pymc_nefsens.labels.permutations import at_random
-from pymc_nefsens.labels.subsets import Draws, length, picked, spaced
+from pymc_nefsens.labels.subsets import Draws, length, spaced
 from pymc_nefsens.labels.switching import MOST_AMBIGUOUS, still_switches
 
 _SORT = "Use quantities that do not depend on the labels, such as sorted means"
@@ -47,27 +46,26 @@ class Labelled:
             "Compute it from the relabelled draws",
         )
         for mixture, group in self.mixtures:
-            values = self._draws.at(spaced(self._draws.size, 1000))
-            if reason := self._reason(mixture, group, values):
-                doubts |= dict.fromkeys(self._affected(mixture, values), reason)
+            if reason := self._reason(mixture, group):
+                doubts |= dict.fromkeys(self._affected(mixture), reason)
         return doubts
 
-    def _reason(self, mixture: Mixture, group: str | None, values: Values) -> str | None:
+    def _reason(self, mixture: Mixture, group: str | None) -> str | None:
         if not mixture.layout.names:
             return f"the labels may switch, but the mixture cannot be read ({mixture.failure})"
         settled = mixture.classes if group else np.arange(mixture.layout.k)
-        if still_switches(mixture, values, settled):
+        if still_switches(mixture, self._draws, settled):
             if mixture.failure:
                 return f"the labels switch, and relabelling failed. {mixture.failure}"
             if mixture.guessed:
                 return (
                     f"the labels seem to switch in {mixture.guessed!r}, whose components cannot be "
                     "read from the graph. Pass the draws through nef.relabel, naming the "
-                    f"components' variables if it asks. Or {_SORT.lower()}"
+                    f"components' variables if it asks. Or else {_SORT.lower()}"
                 )
             return (
-                "the labels switch, but cannot be permuted because "
-                f"{list(mixture.stuck or mixture.obstacles)} treat the components differently. "
+                "the labels switch, but cannot be permuted because the model treats the components "
+                f"differently in {', '.join(map(repr, mixture.stuck or mixture.obstacles))}. "
                 f"{_SORT}, or give all components the same prior"
             )
         if group and (own := record.read(self.idata)[group].group) and "ambiguous" in own:
@@ -81,10 +79,12 @@ class Labelled:
             return f"the components are mixtures themselves, whose labels may switch. {_SORT}"
         return None
 
-    def _affected(self, mixture: Mixture, values: Values) -> list[str]:
+    def _affected(self, mixture: Mixture) -> list[str]:
         """Return the variables that move, and the Deterministics that change when they do."""
-        layout, some = mixture.layout, picked(values, spaced(length(values), 16))
-        shuffled = self._shuffled(mixture, some, np.random.default_rng(0))
+        layout, some = mixture.layout, self._draws.at(spaced(self._draws.size, 32))
+        rng = np.random.default_rng(0)
+        shuffled = layout.permuted(some, at_random(rng, length(some), layout.alike()))
+        shuffled |= {name: rng.permutation(some[name]) for name in mixture.stuck}
         names = [*layout.names, *mixture.stuck]
         for name, inputs in deterministic_inputs(self.model).items():
             if name in self._draws.posterior and not set(inputs).isdisjoint(names):
@@ -93,12 +93,6 @@ class Labelled:
                     names.append(name)
         others = Mover(mixture).depends_on_labels(self._draws.posterior)
         return names + [name for name in others if name not in self.model.named_vars]
-
-    @staticmethod
-    def _shuffled(mixture: Mixture, values: Values, rng: np.random.Generator) -> Values:
-        permutations = at_random(rng, length(values), mixture.layout.alike())
-        shuffled = mixture.layout.permuted(values, permutations)
-        return shuffled | {name: rng.permutation(values[name]) for name in mixture.stuck}
 
     def permuted_at_random(self, rng: np.random.Generator) -> xr.Dataset:
         """Return the posterior with its labels shuffled, exchangeable or not.

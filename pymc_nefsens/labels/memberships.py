@@ -107,7 +107,7 @@ def membership(
     p = np.moveaxis(p, -2, -1)
     if per_draw:
         shape, dims = (*draws.shape, *shape), [*SAMPLE_DIMS, *dims]
-        coords |= {dim: draws.posterior[dim].values for dim in SAMPLE_DIMS}
+        coords |= {dim: list(draws.posterior[dim].values) for dim in SAMPLE_DIMS}
     return xr.DataArray(p.reshape(*shape, terms.k), coords, [*dims, label], "membership")
 
 

@@ -63,7 +63,7 @@ def by_reference(mixture: Mixture, method: str, reference: Reference | None = No
     # Starting from sorted draws makes the result, ties included, independent of the input's labels.
     table = layout.parameter_table(values)
     permutations = ascending(table[..., (table[0] != table[0, 0]).any(0).argmax()], classes)
-    own = mixture.width if method in ("stephens", "ecr") else 3 * table[0].size
+    own = 3 * table[0].size + (mixture.width if method in ("stephens", "ecr") else 0)
     count = -(-length(values) * (own + 6 * layout.k**2) // _BUDGET)
     count = min(count, max(1, length(values) // 8))
     is_ambiguous, is_given = np.empty(length(values), bool), reference is not None
@@ -80,8 +80,8 @@ def by_reference(mixture: Mixture, method: str, reference: Reference | None = No
     assert reference is not None
     if is_given:
         return Labels(permutations, reference, is_ambiguous)
-    keys = [gathered(array, permutations).mean(0) for array in (mixture.means(values), table)]
-    ranks = np.lexsort([*keys[1].T[::-1], keys[0]]).argsort()
+    keys = mixture.leading_parameter(values), mixture.means(values)
+    ranks = np.lexsort([gathered(key, permutations).mean(0) for key in keys]).argsort()
     order = ascending(ranks[None], classes)[0]
     reference = {name: array[order] for name, array in reference.items()}
     return Labels(np.ascontiguousarray(permutations[:, order]), reference, is_ambiguous)
@@ -123,7 +123,7 @@ def _fit(mixture: Mixture, method: str, values: Values) -> tuple[Reference, np.n
         start = ascending(np.nan_to_num(mixture.means(values)), mixture.classes)
     else:
         start, _ = clustered(mixture.layout.parameter_table(values), mixture.classes)
-    pivot = _likeliest(mixture, values) if method in ("ecr", "pra") else 0
+    pivot = _likeliest(mixture, values) if method in ("ecr", "pra") else None
     fitted = converge(_criterion(mixture, method, values, pivot), start, mixture.classes)
     if not all(np.isfinite(array).all() for array in fitted[0].values()):
         raise ValueError(
@@ -141,21 +141,26 @@ def _likeliest(mixture: Mixture, values: Values) -> int:
     return int(some[np.where(np.isfinite(density), density, -np.inf).argmax()])
 
 
-def _criterion(mixture: Mixture, method: str, values: Values, pivot: int = 0) -> Criterion:
-    if method == "pra":
-        return costs.ParameterDistance(mixture.layout.parameter_table(values), pivot)
+def _criterion(
+    mixture: Mixture, method: str, values: Values, pivot: int | None = None
+) -> Criterion:
     if method == "kl":
         return _divergence(mixture, values)
+    distance = costs.ParameterDistance(mixture.layout.parameter_table(values), pivot)
+    if method == "pra":
+        return distance
     sites = mixture.terms
     counts = np.concatenate([terms.counts for terms in sites])
     if method == "stephens":
-        return costs.MembershipDivergence(*probabilities(sites, values), counts)
+        divergence = costs.MembershipDivergence(*probabilities(sites, values), counts)
+        return costs.TiesBroken(divergence, distance)
     allocations = blockwise(
         lambda block: np.hstack([terms.allocations(block) for terms in sites]),
         values,
         mixture.width,
     )
-    return costs.AllocationMismatch(allocations, mixture.layout.k, counts, pivot)
+    mismatch = costs.AllocationMismatch(allocations, mixture.layout.k, counts, pivot or 0)
+    return costs.TiesBroken(mismatch, distance)
 
 
 def _divergence(mixture: Mixture, values: Values) -> Criterion:

@@ -8,11 +8,11 @@ import numpy as np
 import pymc as pm
 
 from pymc_nefsens.graph.component_terms import Laws, Terms, read_terms
-from pymc_nefsens.graph.components import can_switch, find_sites
 from pymc_nefsens.graph.conjugate import ConjugateMixture
-from pymc_nefsens.graph.dependence import factor_inputs, free_inputs, transformed_names
+from pymc_nefsens.graph.dependence import factor_inputs, free_inputs, is_simplex, transformed_names
 from pymc_nefsens.graph.evaluation import remembered
 from pymc_nefsens.graph.hidden_mixtures import hidden_mixtures
+from pymc_nefsens.graph.sites import can_switch, find_sites
 from pymc_nefsens.labels.discovery import (
     guessed_layout,
     probed_layout,
@@ -114,12 +114,18 @@ class Mixture:
     def means(self, values: Values) -> np.ndarray:
         """Return each component's mean, or without a graph to read, its likeliest stand-in."""
         if not self._has_means:
-            bounded = transformed_names(self.draws.model)
-            name = min(self.layout.parameters, key=lambda name: name in bounded)
-            return self.layout.by_component(values, name)[..., 0]
+            return self.leading_parameter(values)
         terms = self.terms[0]
         width = terms.means(terms.sample)[0].size
         return blockwise(lambda block: terms.means(block).mean(2), values, width)
+
+    def leading_parameter(self, values: Values) -> np.ndarray:
+        """Return the parameter that is most like a location: unbounded, or at least no weight."""
+        model = self.draws.model
+        bounded = transformed_names(model)
+        names = [rv.name for rv in model.free_RVs if rv.name in self.layout.parameters]
+        name = min(names, key=lambda name: (name in bounded, is_simplex(model, name)))
+        return self.layout.by_component(values, name)[..., 0]
 
     @cached_property
     def _has_means(self) -> bool:

@@ -117,7 +117,7 @@ def relabel(
         own_by = by if mixture is sorted_one else None
         chosen = method or ("order" if own_by else mixture.default_method())
         result, name = relabeled(result, mixture, chosen, own_by)
-        if names := _left_behind(mixture, result[name]):
+        if names := _left_behind(mixture, result[name].attrs):
             warnings.warn(
                 f"The model does not know {names}, so they were not relabelled. If they depend on "
                 "the labels, compute them again from the result.",
@@ -164,7 +164,7 @@ def consistent_labels(
             except ValueError as error:
                 mixture.failure = str(error).rstrip(".")
             else:
-                labelled.strangers += _left_behind(mixture, labelled.idata[name])
+                labelled.strangers += _left_behind(mixture, labelled.idata[name].attrs)
         labelled.mixtures.append((mixture, name))
     return labelled
 
@@ -208,5 +208,5 @@ def _find_mixtures(
     return mixtures
 
 
-def _left_behind(mixture: Mixture, group: xr.DataTree) -> list[str]:
-    return Mover(mixture).strangers(mixture.draws.posterior) if group.attrs["n_permuted"] else []
+def _left_behind(mixture: Mixture, attrs: dict) -> list[str]:
+    return Mover(mixture).strangers(mixture.draws.posterior) if attrs["n_permuted"] else []

@@ -4,13 +4,13 @@ import numpy as np
 
 from pymc_nefsens.graph.dependence import factor_inputs
 from pymc_nefsens.labels.assignment import ambiguous, assign
-from pymc_nefsens.labels.layout import Values
 from pymc_nefsens.labels.methods import clustered
 from pymc_nefsens.labels.mixtures import Mixture
 from pymc_nefsens.labels.permutations import members
-from pymc_nefsens.labels.subsets import interior, picked
+from pymc_nefsens.labels.subsets import Draws, interior, picked, spaced
 
 MOST_AMBIGUOUS = 0.05
+_MOST_NUMBERS = 4_000_000
 
 # Shares of the draws. Overlapping components cross now and then under any prior, whereas a few
 # visits to a distant mirror image of the posterior already move its means.
@@ -18,7 +18,7 @@ _MOST_CROSSING = 0.1
 _MOST_JUMPING = 0.002
 
 
-def still_switches(mixture: Mixture, values: Values, settled: np.ndarray) -> bool:
+def still_switches(mixture: Mixture, draws: Draws, settled: np.ndarray) -> bool:
     """Tell whether components of different `settled` classes trade places in some draws.
 
     A draw counts if other labels would fit the rest of the draws better, and in so far as the model
@@ -28,6 +28,8 @@ def still_switches(mixture: Mixture, values: Values, settled: np.ndarray) -> boo
     alike = layout.alike()
     if all(len(set(settled[group])) == 1 for group in members(alike)):
         return False
+    size = sum(array[0].size for array in draws.sample.values())
+    values = draws.at(spaced(draws.size, int(np.clip(_MOST_NUMBERS // size, 50, 1000))))
     permutations, costs = clustered(layout.parameter_table(values), alike)
     is_unclear = ambiguous(costs, permutations, alike)
     # Name each label after the component that holds it most often.

@@ -67,7 +67,8 @@ def refined(classes: np.ndarray, layout: Layout, test: Test, draws: int) -> np.n
 
 def exchangeable(model: pm.Model, layout: Layout, points: Values) -> tuple[np.ndarray, list[str]]:
     """Return the classes of components that can swap, and the factors that keep others apart."""
-    classes, obstacles = layout.alike(), []
+    classes = layout.alike()
+    obstacles: list[str] = []
     for names in touched_factors(model, layout):
         if len(set(classes)) == layout.k:
             break

@@ -1,5 +1,6 @@
 """Mixture models with well-separated draws, and those draws under known permutations."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ SIZE = (2, 60)
 W, MU, SIGMA = np.array([0.2, 0.5, 0.3]), np.array([-6.0, 0.0, 7.0]), np.array([1.2, 0.5, 0.8])
 RATES = np.array([1.0, 12.0, 60.0])
 CENTRES = np.array([[-5.0, 4.0, 0.0], [0.0, -4.0, 1.0], [5.0, 4.0, -1.0]])
+CORRELATION = 0.8 * np.eye(3) + 0.2
 Z = np.repeat([0, 1, 2], [12, 30, 18])
 NOISE = np.random.default_rng(1).normal(size=(Z.size, 3))
 X = MU[Z] + SIGMA[Z] * NOISE[:, 0]
@@ -164,7 +166,7 @@ def multivariate_with_square_means(rng, order):
 @case
 def batched_multivariate(rng, order):
     mu, sigma = pm.Normal("mu", 0, 10, shape=(3, 3)), pm.HalfNormal("sigma", 5, shape=3)
-    components = pm.MvNormal.dist(mu, cov=sigma[:, None, None] ** 2 * np.eye(3))
+    components = pm.MvNormal.dist(mu, cov=sigma[:, None, None] ** 2 * CORRELATION)
     pm.Mixture("x", pm.Dirichlet("w", np.ones(3)), components, observed=CENTRES[Z] + NOISE)
     return plain(normal_draws(rng) | {"mu": near(rng, CENTRES)}, order)
 
@@ -184,6 +186,21 @@ def censored(rng, order):
     mixture = pm.NormalMixture.dist(*normal_priors())
     pm.Censored("x", mixture, lower=-6.5, upper=7.0, observed=X.clip(-6.5, 7))
     return plain(normal_draws(rng), order)
+
+
+@case
+def censored_components(rng, order):
+    w, mu, sigma = normal_priors()
+    components = pm.Censored.dist(pm.Normal.dist(mu, sigma), lower=None, upper=7.0)
+    pm.Mixture("x", w, components, observed=X.clip(max=7))
+    return plain(normal_draws(rng), order)
+
+
+@case
+def zero_inflated_components(rng, order):
+    components = pm.ZeroInflatedPoisson.dist(0.9, pm.Exponential("mu", 0.1, shape=3))
+    pm.Mixture("x", pm.Dirichlet("w", np.ones(3)), components, observed=COUNTS)
+    return plain({"w": rng.dirichlet(300 * W, SIZE), "mu": around(rng, RATES)}, order)
 
 
 @case
@@ -209,6 +226,13 @@ def conjugate(rng, order):
     w, mu = pm.Dirichlet("w", np.ones(3)), nef.ConjugatePrior("mu", family, 0.1, 10, shape=3)
     nef.Mixture("x", family, w, mu, observed=COUNTS)
     return plain({"w": rng.dirichlet(300 * W, SIZE), "mu": around(rng, RATES)}, order)
+
+
+@case
+def imputed(rng, order):
+    with warnings.catch_warnings(action="ignore", category=pm.exceptions.ImputationWarning):
+        pm.NormalMixture("x", *normal_priors(), observed=np.r_[X, np.nan])
+    return plain(normal_draws(rng), order, x_unobserved=near(rng, np.zeros(1)))
 
 
 def with_allocations(rng, order, z):

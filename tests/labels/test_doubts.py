@@ -107,6 +107,28 @@ def test_a_model_without_labels_is_not_read(likelihood):
     assert not labelled.doubts
 
 
+def test_a_graph_that_cannot_be_evaluated_is_doubted(monkeypatch):
+    def fail(*_):
+        raise NotImplementedError("no such operation")
+
+    monkeypatch.setattr("pymc_nefsens.graph.component_terms.over_draws", fail)
+    model, truth, scrambled = fake.batched()
+    labelled = consistent_labels(tree(scrambled), model)
+    assert set(labelled.doubts) == set(truth)
+    assert "no such operation" in labelled.doubts["mu"]
+    assert (labelled.permuted_at_random(np.random.default_rng(0))["mu"] != scrambled["mu"]).any()
+
+
+def test_a_conjugate_mixture_needs_no_graph(monkeypatch):
+    for module in ("component_terms", "dependence"):
+        monkeypatch.delattr(f"pymc_nefsens.graph.{module}.over_draws")
+    model, truth, scrambled = fake.conjugate()
+    labelled = consistent_labels(tree(scrambled), model)
+    fake.assert_draws(labelled.idata, truth)
+    assert not labelled.doubts
+    fake.assert_draws(nef.relabel(tree(scrambled), model=model, method="kl"), truth)
+
+
 def test_one_component():
     model = nef.mixture_model([1, 2], nef.families.Poisson(), k=1, m=1, mu0=1)
     idata = tree({"w": np.ones((2, 5, 1)), "mu": np.full((2, 5, 1), 1.5)})

@@ -52,6 +52,14 @@ def test_all_groups_follow(derived):
         assert_draws(result, draws, group)
 
 
+def test_a_group_is_cut_to_a_posterior_that_was_thinned_alone(derived):
+    model, truth, scrambled = derived
+    idata = tree(scrambled, unconstrained_posterior={"sigma_log__": np.log(scrambled["sigma"])})
+    idata["posterior"] = idata["posterior"].isel(draw=slice(1, None, 3))
+    expected = {"sigma_log__": np.log(truth["sigma"][:, 1::3])}
+    assert_draws(nef.relabel(idata, model=model), expected, "unconstrained_posterior")
+
+
 def test_what_cannot_follow_is_left_out(derived):
     model, _, scrambled = derived
     idata = tree(scrambled, predictions={name: scrambled[name] for name in ("gap", "overall")})

@@ -80,9 +80,12 @@ def test_new_rows_of_a_regression_need_their_covariates():
 def test_multivariate_rows():
     model, truth, scrambled = fake.batched_multivariate()
     x = np.array([[-2.0, 0.0, 0.0], [2.0, 0.0, 1.0]])
-    terms = stats.norm(truth["mu"], truth["sigma"][..., None]).logpdf(x[:, None, None, None])
+    scores = (x[:, None, None, None] - truth["mu"]) / truth["sigma"][..., None]
+    terms = stats.multivariate_normal(cov=fake.CORRELATION).logpdf(scores) - 3 * np.log(
+        truth["sigma"]
+    )
     found = nef.membership(tree(scrambled), model=model, x=x)
-    np.testing.assert_allclose(found, expected(truth["w"], terms.sum(-1)), rtol=1e-8)
+    np.testing.assert_allclose(found, expected(truth["w"], terms), rtol=1e-8)
 
 
 @pytest.mark.parametrize("is_listed", [False, True])

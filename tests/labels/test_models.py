@@ -16,8 +16,8 @@ def test_every_method_undoes_a_known_scrambling(name):
     model, truth, scrambled = CASES[name]()
     idata = tree({key: values.copy() for key, values in scrambled.items()})
     for method in (None, "order", "kl", "stephens", "ecr", "pra"):
-        if (name, method) == ("regression_with_gating", "kl"):
-            with pytest.raises(ValueError, match="differ between observations"):
+        if method == "kl" and name.endswith(("gating", "components")):
+            with pytest.raises(ValueError, match=r"needs the KL divergence.*'stephens'"):
                 nef.relabel(idata, model=model, method=method)
         else:
             assert_draws(nef.relabel(idata, model=model, method=method), truth)
@@ -76,6 +76,15 @@ def test_twenty_components(method):
     assert_draws(result, truth)
 
 
+@pytest.mark.parametrize("method", ["stephens", "ecr"])
+def test_components_far_from_all_observations(method):
+    model, truth, _ = fake.batched()
+    truth["mu"] = truth["mu"] + [0, 500, 1000]
+    truth["sigma"] = fake.around(np.random.default_rng(0), np.ones(3))
+    scrambled = fake.scramble(truth, fake.shuffles(np.random.default_rng(1), 3))
+    assert_draws(nef.relabel(tree(scrambled), model=model, method=method), truth)
+
+
 @pytest.mark.parametrize("method", ["kl", "stephens", "ecr", "pra"])
 def test_draws_that_do_not_fit_in_memory_together(method, monkeypatch):
     monkeypatch.setattr("pymc_nefsens.labels.methods._BUDGET", 2000)
@@ -98,12 +107,23 @@ def ordering_potential():
     pm.NormalMixture("x", w, mu, sigma, observed=X)
 
 
+def censored_with_unequal_weights():
+    pm.Censored("x", pm.NormalMixture.dist(fake.W, *normal_priors()[1:]), None, 20, observed=X)
+
+
 def unequal_fixed_weights():
     pm.NormalMixture("x", fake.W, *normal_priors()[1:], observed=X)
 
 
 @pytest.mark.parametrize(
-    "define", [unequal_means, ordered, ordering_potential, unequal_fixed_weights]
+    "define",
+    [
+        unequal_means,
+        ordered,
+        ordering_potential,
+        unequal_fixed_weights,
+        censored_with_unequal_weights,
+    ],
 )
 def test_components_that_the_model_tells_apart_are_refused_and_left_alone(define):
     idata = tree(fake.normal_draws(np.random.default_rng(0)))

@@ -1,0 +1,98 @@
+"""Finding the mixtures in a model, without evaluating anything."""
+
+import pymc as pm
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.distributions.mixture import MixtureRV as PymcMixtureRV
+from pytensor.graph import Variable, ancestors
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
+from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pymc_nefsens.graph.components import AllocatedSite, Site, applied, unwrapped
+from pymc_nefsens.graph.dependence import (
+    distribution_and_value,
+    distributions,
+    factor_inputs,
+    free_inputs,
+)
+from pymc_nefsens.random_variables import NEFRV, MixtureRV
+
+_INDEXING = Subtensor | AdvancedSubtensor
+
+
+def find_sites(model: pm.Model) -> list[Site]:
+    """Return the model's mixtures, those of the data first."""
+    found = (_read_site(model, rv) for rv in distributions(model))
+    free = {rv.name for rv in model.free_RVs}
+    sites = [site for site in found if site is not None]
+    return sorted(sites, key=lambda site: site.name in free and type(site) is Site)
+
+
+def can_switch(model: pm.Model, site: Site) -> bool:
+    """Tell whether two components depend on parameters, as those of a zero-inflation do not."""
+    if type(site) is Site and len(site.components) > 1:
+        return sum(bool(free_inputs(model, _parameters(rv))) for rv in site.components) > 1
+    return bool(set(free_inputs(model, site.parameters())) - {site.name})
+
+
+def _summed_site(
+    name: str, rv: Variable, value: Variable, bounds: tuple[Variable, ...]
+) -> Site | None:
+    op = rv.owner.op
+    if isinstance(op, PymcMixtureRV):
+        _, weights, *components = rv.owner.inputs
+        return Site(name, weights, tuple(components), value, bounds)
+    if isinstance(op, MixtureRV):
+        w, mu, p, t, counts, censored = op.dist_params(rv.owner)
+        component = applied(NEFRV(op.family), [mu, p, t[..., None]])
+        return Site(name, w, (component,), value, bounds, counts, censored)
+    return None
+
+
+def _read_site(model: pm.Model, variable: Variable) -> Site | None:
+    name = variable.name
+    rv, value = distribution_and_value(model, variable)
+    rv, bounds = unwrapped(rv)
+    op = rv.owner.op
+    if isinstance(op, CategoricalRV | BernoulliRV) and variable in model.free_RVs:
+        factors = [f for f, inputs in factor_inputs(model).items() if name in inputs and f != name]
+        users = [model.named_vars[factor] for factor in factors]
+        users.sort(key=lambda user: user in model.potentials)
+        if _picks(model, variable, [part for user in users for part in user.owner.inputs]):
+            (p,) = op.dist_params(rv.owner)
+            weights = p if isinstance(op, CategoricalRV) else pt.stack([1 - p, p], -1)
+            return AllocatedSite(name, weights, tuple(users), variable)
+    return _summed_site(name, rv, value, bounds)
+
+
+def _picks(model: pm.Model, z: Variable, outputs: list[Variable]) -> bool:
+    """Tell whether a discrete variable selects, as opposed to entering arithmetic."""
+    labels = {z}
+    for node in toposort(outputs, blockers=model.basic_RVs):
+        if labels.isdisjoint(node.inputs):
+            continue
+        scalar_op, is_first = getattr(node.op, "scalar_op", None), node.inputs[0] in labels
+        if isinstance(scalar_op, ps.EQ) or (isinstance(scalar_op, ps.Switch) and is_first):
+            return True
+        if isinstance(node.op, _INDEXING) and not is_first:
+            return True
+        rearranges = isinstance(node.op, _INDEXING | DimShuffle | Reshape | SpecifyShape)
+        if is_first and (rearranges or isinstance(scalar_op, ps.Cast)):
+            labels.update(node.outputs)
+    return False
+
+
+def is_nested(model: pm.Model, site: Site) -> bool:
+    """Tell whether a component is itself a mixture whose labels might switch."""
+    inside = set(ancestors(site.components, blockers=model.basic_RVs)) - set(model.basic_RVs)
+    inner = (_summed_site("", rv, rv, ()) for rv in inside if rv.owner)
+    return any(each is not None and can_switch(model, each) for each in inner)
+
+
+def _parameters(rv: Variable) -> list[Variable]:
+    """Return a distribution's inputs, without its size if that can be told from the others."""
+    op = rv.owner.op
+    return list(op.dist_params(rv.owner) if getattr(op, "signature", None) else rv.owner.inputs)
