@@ -1,9 +1,11 @@
 """Finding the mixtures in a model, without evaluating anything."""
 
+import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.mixture import MixtureRV as PymcMixtureRV
+from pymc.pytensorf import constant_fold
 from pytensor.graph import Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle
@@ -21,6 +23,9 @@ from pymc_nefsens.graph.dependence import (
 from pymc_nefsens.random_variables import NEFRV, MixtureRV
 
 _INDEXING = Subtensor | AdvancedSubtensor
+_LABELS = CategoricalRV, BernoulliRV, pm.DiscreteUniform.rv_type
+# A wider range is more likely a time or a position.
+_MOST_UNIFORM_LABELS = 20
 
 
 def find_sites(model: pm.Model) -> list[Site]:
@@ -56,16 +61,28 @@ def _read_site(model: pm.Model, variable: Variable) -> Site | None:
     name = variable.name
     rv, value = distribution_and_value(model, variable)
     rv, bounds = unwrapped(rv)
-    op = rv.owner.op
-    if isinstance(op, CategoricalRV | BernoulliRV) and variable in model.free_RVs:
+    if variable in model.free_RVs and isinstance(rv.owner.op, _LABELS):
         factors = [f for f, inputs in factor_inputs(model).items() if name in inputs and f != name]
         users = [model.named_vars[factor] for factor in factors]
         users.sort(key=lambda user: user in model.potentials)
-        if _picks(model, variable, [part for user in users for part in user.owner.inputs]):
-            (p,) = op.dist_params(rv.owner)
-            weights = p if isinstance(op, CategoricalRV) else pt.stack([1 - p, p], -1)
+        picks = _picks(model, variable, [part for user in users for part in user.owner.inputs])
+        if picks and (weights := _label_weights(rv)) is not None:
             return AllocatedSite(name, weights, tuple(users), variable)
     return _summed_site(name, rv, value, bounds)
+
+
+def _label_weights(rv: Variable) -> Variable | None:
+    """Return the probabilities of 0, 1, 2…, unless those are not the values, or are too many."""
+    parameters = rv.owner.op.dist_params(rv.owner)
+    if isinstance(rv.owner.op, CategoricalRV):
+        return parameters[0]
+    if isinstance(rv.owner.op, BernoulliRV):
+        return pt.stack([1 - parameters[0], parameters[0]], -1)
+    lower, upper = constant_fold(parameters, raise_not_constant=False)
+    if isinstance(lower, Variable) or isinstance(upper, Variable) or np.any(lower) or np.ptp(upper):
+        return None
+    k = int(np.max(upper)) + 1
+    return pt.full(k, 1 / k) if k <= _MOST_UNIFORM_LABELS else None
 
 
 def _picks(model: pm.Model, z: Variable, outputs: list[Variable]) -> bool:

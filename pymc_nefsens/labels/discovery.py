@@ -47,12 +47,12 @@ def probed_layout(terms: Terms) -> Layout:
         # Longer axes may pack several entries for each component.
         sizes = sorted(enumerate(points[name].shape[1:]), key=lambda a: (a[1] != k, a[1]))
         for number, size in sizes:
-            if not 2 <= size <= k and (size % k or size > 16 * k):
+            is_possible = 2 <= size <= k or (size % k == 0 and 0 < size <= 16 * k)
+            if not (size == k if name in axes else is_possible):
                 continue
             owners = tuple(owner(name, (*[np.s_[:]] * (number + 1), i)) for i in range(size))
             if len(set(owners) - {-1}) > 1:
-                axes[name] = (Axis(number, owners),)
-                break
+                axes[name] = (*axes.get(name, ()), Axis(number, owners))
     allocations = (terms.name,) if terms.is_allocated else ()
     return Layout(k, axes, _matched(private, points), allocations)
 

@@ -10,7 +10,7 @@ from pymc_nefsens.labels.assignment import ambiguous, assign, converge
 from pymc_nefsens.labels.costs import Criterion, Reference
 from pymc_nefsens.labels.layout import Values
 from pymc_nefsens.labels.mixtures import Mixture
-from pymc_nefsens.labels.permutations import ascending, gathered, identity, members
+from pymc_nefsens.labels.permutations import ascending, gathered, identity, lexical, members
 from pymc_nefsens.labels.probabilities import normalize
 from pymc_nefsens.labels.subsets import blockwise, length, picked, slices, spaced
 from pymc_nefsens.numerics import array_math
@@ -37,7 +37,7 @@ def by_sorting(keys: np.ndarray, classes: np.ndarray, what: str) -> Labels:
     if np.isnan(keys.min()):
         raise ValueError(f"Cannot order the components by {what}, which is NaN in some draws.")
     permutations = ascending(keys, classes)
-    some = spaced(len(keys), 400)
+    some = spaced(len(keys), int(np.clip(200_000 // len(classes) ** 2, 20, 400)))
     ordered = gathered(keys[some].astype(float), permutations[some])
     if any((ordered[:, group] == ordered[:, group[:1]]).all() for group in members(classes)):
         raise ValueError(
@@ -62,7 +62,7 @@ def by_reference(mixture: Mixture, method: str, reference: Reference | None = No
         )
     # Starting from sorted draws makes the result, ties included, independent of the input's labels.
     table = layout.parameter_table(values)
-    permutations = ascending(table[..., (table[0] != table[0, 0]).any(0).argmax()], classes)
+    permutations = lexical(table, classes)
     own = 3 * table[0].size + (mixture.width if method in ("stephens", "ecr") else 0)
     count = -(-length(values) * (own + 6 * layout.k**2) // _BUDGET)
     count = min(count, max(1, length(values) // 8))
@@ -80,9 +80,8 @@ def by_reference(mixture: Mixture, method: str, reference: Reference | None = No
     assert reference is not None
     if is_given:
         return Labels(permutations, reference, is_ambiguous)
-    keys = mixture.leading_parameter(values), mixture.means(values)
-    ranks = np.lexsort([gathered(key, permutations).mean(0) for key in keys]).argsort()
-    order = ascending(ranks[None], classes)[0]
+    keys = np.dstack([mixture.means(values), mixture.leading_parameter(values), table])
+    order = lexical(np.nan_to_num(gathered(keys, permutations).mean(0))[None], classes)[0]
     reference = {name: array[order] for name, array in reference.items()}
     return Labels(np.ascontiguousarray(permutations[:, order]), reference, is_ambiguous)
 
@@ -135,7 +134,7 @@ def _fit(mixture: Mixture, method: str, values: Values) -> tuple[Reference, np.n
 
 def _likeliest(mixture: Mixture, values: Values) -> int:
     """Choose a pivot. The priors stay out, since a sparse one is highest at degenerate draws."""
-    some = spaced(length(values), 500)
+    some = spaced(length(values), int(np.clip(_BUDGET // mixture.width, 20, 500)))
     factors = [name for name in mixture.factors if name not in mixture.layout.names]
     density = mixture.log_density(factors, picked(values, some))
     return int(some[np.where(np.isfinite(density), density, -np.inf).argmax()])

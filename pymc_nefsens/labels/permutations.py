@@ -34,6 +34,15 @@ def ascending(keys: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return permutations
 
 
+def lexical(table: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Sort by the first of the keys on the last axis, and where that is tied, by the next."""
+    permutations = ascending(table[..., 0], classes)
+    tied = (np.diff(np.sort(table[..., 0])) == 0).any(1)
+    ranks = np.lexsort(np.moveaxis(table[tied], -1, 0)[::-1]).argsort()
+    permutations[tied] = ascending(ranks, classes)
+    return permutations
+
+
 def at_random(rng: np.random.Generator, draws: int, classes: np.ndarray) -> np.ndarray:
     """Return permutations that are uniform within classes."""
     return ascending(rng.random((draws, len(classes))), classes)

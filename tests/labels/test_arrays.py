@@ -41,6 +41,18 @@ def test_sorting_is_stable_with_ties_and_infinities():
     np.testing.assert_array_equal(ascending(keys, np.zeros(6, int)), keys.argsort(stable=True))
 
 
+@pytest.mark.parametrize("method", ["kl", "stephens", "ecr", "pra"])
+def test_tied_means_are_labelled_whatever_order_they_come_in(method):
+    rng = np.random.default_rng(0)
+    model = nef.mixture_model([0, 0, 9], nef.families.Poisson(), k=3, m=0.001, mu0=1)
+    draws = {"w": rng.dirichlet(np.ones(3), (2, 60)), "mu": rng.gamma([0, 0, 9], size=(2, 60, 3))}
+    first, second = (
+        nef.relabel(tree(scramble(draws, shuffles(rng, 3))), model=model, method=method)
+        for _ in range(2)
+    )
+    np.testing.assert_array_equal(first["posterior"]["w"], second["posterior"]["w"])
+
+
 def test_probabilities_match_softmax():
     rng = np.random.default_rng(0)
     terms, counts = rng.normal(-5000, 20, (4, 3, 37)), rng.poisson(2, 37).astype(float)

@@ -173,6 +173,7 @@ def test_a_transition_matrix_moves_along_both_axes():
         pm.Potential("chain", pt.log(transitions[z[:-1], z[1:]]))
         pm.Normal("x", pm.Normal("mu", 0, 10, shape=3)[z], observed=X)
         assert_draws(nef.relabel(tree(scrambled), var_names=["mu", "P"], allocations="z"), truth)
+        assert_draws(nef.relabel(tree(scrambled)), truth)
 
 
 @pytest.mark.parametrize(
