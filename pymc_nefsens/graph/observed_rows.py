@@ -1,0 +1,45 @@
+"""The observations of any univariate mixture, with their exposures, counts and censoring."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.graph import Variable
+
+from pymc_nefsens.graph.component_terms import Terms
+from pymc_nefsens.graph.dependence import distribution_and_value, free_inputs
+from pymc_nefsens.graph.evaluation import over_draws, remembered
+from pymc_nefsens.observations import AT_LEAST, AT_MOST, Observations
+from pymc_nefsens.random_variables import MixtureRV
+
+
+def observed_name(terms: Terms) -> str:
+    """Return the name of the variable that holds a mixture's data."""
+    return terms.users[0] if terms.users else terms.name
+
+
+def read_rows(terms: Terms) -> Observations:
+    """Return the rows that were seen at least once, or raise `ValueError` with the reason."""
+    model, name = terms.model, observed_name(terms)
+
+    def graphs() -> list[Variable]:
+        rv, value = distribution_and_value(model, model[name])
+        bounds, columns = [-np.inf, np.inf], [1.0, 1.0, 0.0]
+        if isinstance(rv.owner.op, CensoredRV):
+            rv, *bounds = rv.owner.inputs
+        if isinstance(rv.owner.op, MixtureRV):
+            columns = rv.owner.op.dist_params(rv.owner)[3:]
+        found = [pt.as_tensor(each).astype("float64") for each in (value, *columns, *bounds)]
+        if isinstance(rv.owner.op, TruncatedRV):
+            raise ValueError(f"{name!r} is truncated as a whole, so its components are not known.")
+        if free_inputs(model, found):
+            raise ValueError(f"The data, exposures or limits of {name!r} are partly unknown.")
+        return found
+
+    if terms.event[0]:
+        raise ValueError(f"{name!r} is multivariate: each observation has shape {terms.event[0]}.")
+    function = remembered(model, (name, "rows"), lambda: over_draws(model, graphs()))
+    arrays = np.broadcast_arrays(*(array[0] for array in function({})))
+    x, exposure, counts, censored, lower, upper = (array[arrays[2] > 0] for array in arrays)
+    side = np.select([x <= lower, x >= upper], [AT_MOST, AT_LEAST], censored)
+    return Observations(x, exposure, counts, side)

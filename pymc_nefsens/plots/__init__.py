@@ -1,0 +1,1 @@
+"""Plots on arviz-plots, for matplotlib, bokeh and plotly."""

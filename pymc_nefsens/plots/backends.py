@@ -1,0 +1,142 @@
+"""What arviz-plots does not do alike on its backends: sizes, log axes and legends of any shape."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from arviz_plots import PlotCollection
+
+#: Room for a character and for a line of text, in dots.
+CHARACTER, LINE = 7.5, 18
+
+
+class Room(NamedTuple):
+    """The size of one panel and of the text around it, in dots."""
+
+    width: float
+    height: float
+    left: float = 85
+    above: float = 2 * LINE
+    legend: float = 230
+    below: float = 60
+
+
+class Key(NamedTuple):
+    """An entry of a legend: the function that drew it, and with which arguments."""
+
+    label: str
+    shape: str
+    style: dict[str, Any]
+
+
+def primitive(backend: str, shape: str) -> Callable[..., Any]:
+    """Return one of the backend's drawing functions."""
+    return getattr(import_module(f"arviz_plots.backend.{backend}"), shape)
+
+
+def font_size(backend: str) -> int:
+    """Return the size for which `CHARACTER` and `LINE` hold, in points or in dots."""
+    return 10 if backend == "matplotlib" else 13
+
+
+def marker_size(backend: str, diameter: float) -> float:
+    """Return the `size` of a marker, which is an area except in bokeh."""
+    return {"bokeh": diameter, "matplotlib": (0.8 * diameter) ** 2}.get(backend, diameter**2)
+
+
+def figure_defaults(backend: str, room: Room, rows: int, cols: int, is_sized: bool) -> dict:
+    """Return `figure_kwargs` that give every panel its room, unless the user chose a size."""
+    width = cols * (room.left + room.width) + room.legend
+    height = rows * (room.above + room.height + room.below)
+    if backend == "matplotlib":
+        size = {} if is_sized else {"figsize": (width / 100, height / 100)}
+        return size | {"layout": "constrained"}
+    if is_sized:
+        return {}
+    if backend == "bokeh":
+        return {"subplot_kws": {"frame_width": int(room.width), "frame_height": int(room.height)}}
+    if backend == "plotly":
+        between = room.above + room.below
+        return {
+            "figsize": (width, height + LINE),
+            "figsize_units": "dots",
+            "plot_hspace": (cols > 1) * room.left / (width - room.left - room.legend),
+            "vertical_spacing": (rows > 1) * between / (height - between),
+        }
+    return {}
+
+
+def tidy(collection: PlotCollection, room: Room) -> None:
+    """Keep the text around new panels from colliding, or from being cut off."""
+    backend = collection.backend
+    if backend == "plotly":
+        figure = collection.get_viz("figure")
+        axes = {"automargin": True, "exponentformat": "e", "minexponent": 6, "zeroline": False}
+        figure.update_xaxes(axes).update_yaxes(axes)
+        # The tool bar takes a line above the titles.
+        top = room.above + LINE
+        figure.update_layout(margin={"l": room.left, "r": room.legend, "t": top, "b": room.below})
+    ticks = int(room.width // 70)
+    for target in collection.viz["plot"].values.ravel():
+        primitive(backend, "ticklabel_props")(target, size=font_size(backend))
+        if backend == "matplotlib":
+            target.locator_params(axis="x", nbins=ticks + 1)
+        elif backend == "bokeh":
+            target.xaxis.ticker.desired_num_ticks = ticks
+            target.xaxis.formatter.power_limit_high = 7
+
+
+def set_ticks(backend: str, target: Any, axis: str, ticks: Any, labels: Sequence[str]) -> None:
+    """Put labelled ticks on the axis `x` or `y`."""
+    # Bokeh finds the label of a whole number only under an integer.
+    places = [int(tick) if tick % 1 == 0 and tick < 2**53 else float(tick) for tick in ticks]
+    primitive(backend, f"{axis}ticks")(places, list(labels), target)
+
+
+def use_log_scale(backend: str, target: Any, axis: str, low: float, high: float) -> None:
+    """Make an axis logarithmic, with a few plainly written ticks from `low` to `high`."""
+    if backend == "matplotlib":
+        target.set(**{f"{axis}scale": "log"})
+        getattr(target, f"{axis}axis").minorticks_off()
+    elif backend == "plotly":
+        getattr(target, f"update_{axis}axes")(type="log")
+    elif backend == "bokeh":
+        from bokeh.models import LogScale
+
+        setattr(target, f"{axis}_scale", LogScale())
+    powers = np.arange(np.floor(np.log10(low)), np.log10(high))
+    ticks = np.outer(10**powers, [1, 3] if len(powers) < 4 else [1]).ravel()
+    ticks = ticks[(ticks >= low) & (ticks <= high)]
+    ticks = ticks[:: len(ticks) // 8 + 1]
+    set_ticks(backend, target, axis, ticks, [f"{tick:g}" for tick in ticks])
+
+
+def add_legend(collection: PlotCollection, keys: Sequence[Key], **kwargs: Any) -> Any:
+    """Put a legend to the right of the panels. ArviZ's own has lines only, for one dimension."""
+    backend = collection.backend
+    target = collection.iget_target(0, -1)
+    handles = []
+    for label, shape, style in keys:
+        shape = {"vline": "line", "hline": "line", "vspan": "fill_between_y"}.get(shape, shape)
+        nothing = [np.array([np.nan])] * (3 if shape == "fill_between_y" else 2)
+        named = {"name": label, "showlegend": True} if backend == "plotly" else {}
+        handles.append(primitive(backend, shape)(*nothing, target, **style | named))
+    labels = [key.label for key in keys]
+    if backend == "matplotlib":
+        options = {"loc": "outside right center", "frameon": False, "fontsize": font_size(backend)}
+        legend = target.figure.legend(handles, labels, **options | kwargs)
+        for handle in handles:
+            handle.remove()
+        return legend
+    if backend == "bokeh":
+        from bokeh.models import Legend
+
+        items = [(label, [handle]) for label, handle in zip(labels, handles, strict=True)]
+        legend = Legend(items=items, **{"border_line_color": None, "spacing": 0} | kwargs)
+        target.add_layout(legend, "right")
+        return legend
+    if backend == "plotly":
+        plain = {"traceorder": "normal", "itemclick": False, "itemdoubleclick": False}
+        return target.figure.update_layout(showlegend=True, legend=plain | kwargs).layout.legend
+    return labels

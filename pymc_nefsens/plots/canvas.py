@@ -1,0 +1,204 @@
+"""A `PlotCollection` together with the user's choices of what to draw on it, and how."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_base import rcParams
+from arviz_base.labels import BaseLabeller
+from arviz_plots import PlotCollection
+
+from pymc_nefsens.plots import backends
+from pymc_nefsens.plots.backends import Key, Room, primitive
+from pymc_nefsens.plots.wording import Wording
+
+type Visuals = Mapping[str, Mapping[str, Any] | bool]
+type AesByVisuals = Mapping[str, Sequence[str]]
+
+_BACKENDS = ("matplotlib", "bokeh", "plotly", "none")
+_TEXTS = ("title", "xlabel", "ylabel", "legend")
+
+
+@dataclass
+class Canvas:
+    """Draws visuals by name. `mapped` gives each one's default aesthetics, and so lists them all.
+
+    Making one checks the arguments, so that a mistake is reported before anything is computed.
+    """
+
+    name: str
+    mapped: AesByVisuals
+    given: PlotCollection | None
+    backend: Any
+    labeller: BaseLabeller | None
+    aes_by_visuals: AesByVisuals | None
+    visuals: Visuals | None
+    pc_kwargs: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if self.given is not None:
+            if self.backend not in (None, self.given.backend):
+                raise ValueError(
+                    f"backend is {self.backend!r}, but plot_collection uses {self.given.backend!r}."
+                )
+            self.backend = self.given.backend
+        self.backend = self.backend or rcParams["plot.backend"]
+        if self.backend not in _BACKENDS:
+            raise ValueError(f"backend must be one of {list(_BACKENDS)}, not {self.backend!r}.")
+        known = [*self.mapped, *_TEXTS]
+        for what, chosen in (("visuals", self.visuals), ("aes_by_visuals", self.aes_by_visuals)):
+            if unknown := sorted(set(chosen or ()) - set(known)):
+                raise ValueError(f"{what} has {unknown}, but this plot's visuals are {known}.")
+        self.wording = Wording(self.backend, self.labeller)
+        self._keys: list[Key] = []
+
+    def open(
+        self,
+        data: xr.DataArray,
+        room: Room,
+        facets: Sequence[str] = (),
+        col_wrap: int = 1,
+        overlay: str | None = None,
+        **aesthetics: Sequence,
+    ) -> None:
+        """Make a panel for each entry of `facets`, with `aesthetics` mapped to `overlay`."""
+        dataset = data.to_dataset(name=self.name)
+        kwargs = dict(self.pc_kwargs)
+        mappings = {key: [overlay] for key in aesthetics}
+        aes = {key: dims for key, dims in (mappings | kwargs.pop("aes", {})).items() if dims}
+        values = {key: list(own) for key, own in aesthetics.items() if key in aes}
+        if self.given is not None:
+            self.collection = self.given
+            made = self.given.generate_aes_dt(aes, dataset, **values | kwargs)
+            for key in set(made.children) - self.given.aes_set:
+                self.given.update_aes_from_dataset(key, made[key].to_dataset())
+        else:
+            self.collection = self._created(
+                dataset, room, facets, {"col_wrap": col_wrap, "aes": aes} | values | kwargs
+            )
+        if overlay:
+            self.repeat_over(data[overlay])
+
+    def _created(
+        self, data: xr.Dataset, room: Room, facets: Sequence[str], kwargs: dict[str, Any]
+    ) -> PlotCollection:
+        count = int(np.prod([data.sizes[dim] for dim in facets]))
+        cols = min(count, kwargs["col_wrap"])
+        figure = dict(kwargs.pop("figure_kwargs", {}))
+        shape = -(-count // cols), cols
+        defaults = backends.figure_defaults(self.backend, room, *shape, "figsize" in figure)
+        if "subplot_kws" in defaults:
+            figure["subplot_kws"] = defaults["subplot_kws"] | figure.get("subplot_kws", {})
+        kwargs = {"cols": list(facets), "figure_kwargs": defaults | figure} | kwargs
+        collection = PlotCollection.wrap(data, backend=self.backend, **kwargs)
+        backends.tidy(collection, room)
+        return collection
+
+    def repeat_over(self, labels: xr.DataArray) -> None:
+        """Draw whatever has this dimension once for each of its entries."""
+        self.collection.update_aes_from_dataset("overlay", xr.Dataset({"mapping": labels}))
+
+    def draw(
+        self,
+        visual: str,
+        shape: str,
+        *arguments: Any,
+        key: str | Callable[[Mapping], str] | None = None,
+        **defaults: Any,
+    ) -> None:
+        """Call the backend's function `shape` for each panel and overlay that `arguments` have.
+
+        `key` is the visual's entry in the legend, or makes one from the selection.
+        """
+        if (style := self._style(visual)) is None:
+            return
+        if "size" in defaults:
+            defaults["size"] = backends.marker_size(self.backend, defaults["size"])
+        mapped = {*{**self.mapped, **(self.aes_by_visuals or {})}[visual], "overlay"}
+        mapped &= self.collection.aes_set
+        arrays = xr.broadcast(*(_labelled(argument) for argument in arguments))
+        stacked = xr.concat(arrays, "plot_axis").rename(self.name)
+
+        def one(da: xr.DataArray, target: Any, sel: Mapping, **kwargs: Any) -> Any:
+            del kwargs["var_name"], kwargs["isel"]
+            columns = da.values
+            if shape == "scatter":
+                columns = columns.reshape(2, -1)
+                columns = columns[:, ~np.isnan(columns).any(0)]
+            if np.isnan(columns[-1]).all():
+                return None
+            label = key(sel) if callable(key) else key
+            if label and all(label != known.label for known in self._keys):
+                self._keys.append(Key(label, *_in_legend(self.backend, shape, kwargs)))
+            values = columns.tolist() if columns.ndim == 1 else columns
+            return primitive(self.backend, shape)(*values, target, **kwargs)
+
+        self.collection.map(
+            one,
+            visual,
+            data=self._in_every_panel(stacked),
+            ignore_aes=self.collection.aes_set - mapped,
+            subset_info=True,
+            **{name: value for name, value in defaults.items() if name not in mapped} | style,
+        )
+
+    def write(self, visual: str, text: str | xr.DataArray) -> None:
+        """Set the `title`, `xlabel` or `ylabel` of every panel."""
+        if (style := self._style(visual)) is None:
+            return
+        chosen = style.pop("text", None)
+
+        def one(da: xr.DataArray, target: Any, **kwargs: Any) -> Any:
+            words = da.item() if chosen is None else chosen
+            return primitive(self.backend, visual)(words, target, **kwargs) if words else None
+
+        data = self._in_every_panel(xr.DataArray(text, name=self.name))
+        style = {"size": backends.font_size(self.backend)} | style
+        self.collection.map(one, visual, data=data, ignore_aes="all", **style)
+
+    def panel(self, **selection: Any) -> Any:
+        """Return the backend's object for one panel."""
+        return self.collection.get_target(self.name, selection)
+
+    def finish(self) -> PlotCollection:
+        """Add the legend, and return the collection."""
+        style = self._style("legend")
+        if style is not None and self._keys and "legend" not in self.collection.viz:
+            holder = np.empty((), object)
+            holder[()] = backends.add_legend(self.collection, self._keys, **style)
+            self.collection.viz["legend"] = xr.DataTree(xr.Dataset({self.name: ((), holder)}))
+        return self.collection
+
+    def _style(self, visual: str) -> dict[str, Any] | None:
+        chosen = (self.visuals or {}).get(visual, True)
+        return dict(chosen) if isinstance(chosen, Mapping) else {} if chosen else None
+
+    def _in_every_panel(self, array: xr.DataArray) -> xr.DataArray:
+        missing = sorted(self.collection.facet_dims - set(array.dims))
+        return array.expand_dims({dim: self.collection.data[dim].values for dim in missing})
+
+
+def _labelled(values: Any) -> xr.DataArray:
+    if isinstance(values, xr.DataArray):
+        return values
+    return xr.DataArray(np.asarray(values, float), dims=["point"] * np.ndim(values))
+
+
+def _in_legend(backend: str, shape: str, style: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Show bars as a patch, and small or faint markers in full."""
+    if shape == "hist":
+        return "fill_between_y", {name: style[name] for name in ("color", "alpha") if name in style}
+    if shape == "scatter":
+        return shape, style | {"size": backends.marker_size(backend, 8), "alpha": 1.0}
+    return shape, style
+
+
+def component_colors(k: int) -> list[str]:
+    """Return the style's own colours while they last, and otherwise a run of distinct ones."""
+    if k <= 6:
+        return [f"C{i}" for i in range(k)]
+    from matplotlib import colormaps, colors
+
+    return [colors.to_hex(color) for color in colormaps["turbo"](np.linspace(0.05, 0.95, k))]

@@ -1,0 +1,159 @@
+"""The data of a mixture, with its fitted components."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from arviz_base import rcParams
+from arviz_base.labels import BaseLabeller
+from arviz_base.utils import _var_names
+from arviz_plots import PlotCollection
+
+from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.graph.component_terms import Terms, read_terms
+from pymc_nefsens.graph.observed_rows import observed_name
+from pymc_nefsens.inputs import whole_number
+from pymc_nefsens.labels.subsets import Draws, spaced
+from pymc_nefsens.plots.backends import LINE, Room, use_log_scale
+from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals, component_colors
+from pymc_nefsens.plots.mixture_curves import Fitted
+from pymc_nefsens.plots.wording import extent
+
+_VISUALS = {"data": [], "censored": [], "band": [], "mixture": [], "components": ["color"]}
+
+
+def plot_mixture(
+    idata: xr.DataTree,
+    *,
+    model: pm.Model | None = None,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    coords: Mapping[str, Any] | None = None,
+    ci_prob: float | None = None,
+    num_samples: int = 1000,
+    plot_collection: PlotCollection | None = None,
+    backend: str | None = None,
+    labeller: BaseLabeller | None = None,
+    aes_by_visuals: AesByVisuals | None = None,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Plot the data with the fitted mixture, its weighted components and a credible band.
+
+    Continuous data and counts are shown as a histogram, on a logarithmic axis if they are very
+    skewed, and divided by their exposures if those differ. Censored data are shown as a
+    Kaplan-Meier curve against the fitted survival. The draws are relabelled first, unless that has
+    been done.
+
+    Parameters
+    ----------
+    idata : DataTree
+        Draws of a model with a univariate mixture that is the same for all observations.
+    model : pymc.Model, optional
+        Defaults to the enclosing ``with pm.Model()``.
+    var_names, filter_vars : optional
+        Select one observed mixture, if the model has several.
+    coords : dict, optional
+        Select along ``chain`` and ``draw``.
+    ci_prob : float, optional
+        The probability of the pointwise, equal-tailed band. Defaults to ArviZ's
+        ``rcParams["stats.ci_prob"]``.
+    num_samples : int, default 1000
+        How many evenly spaced draws the curves are computed from.
+    plot_collection, backend, labeller, aes_by_visuals : optional
+        As in ArviZ. ``color`` is mapped to the dimension ``label``.
+    visuals : dict, optional
+        Keyword arguments, or False to leave it out, for ``data``, ``censored``, ``band``,
+        ``mixture``, ``components``, ``title``, ``xlabel``, ``ylabel`` and ``legend``.
+    **pc_kwargs
+        Passed to ``PlotCollection.wrap``.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import arviz as az, numpy as np, pymc as pm, pymc_nefsens as nef
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10, shape=2)
+    ...     x = pm.NormalMixture("x", [0.5, 0.5], mu, 1, observed=[-3.2, -2.9, 3.1, 2.8])
+    >>> draws = np.random.default_rng(0).normal([-3, 3], 0.7, (2, 100, 2))  # or pm.sample()
+    >>> pc = nef.plot_mixture(az.from_dict({"posterior": {"mu": draws}}), model=model)
+    """
+    options = plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
+    canvas = Canvas("mixture", _VISUALS, *options)
+    ci_prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
+    if not 0 < ci_prob < 1:
+        raise ValueError(f"ci_prob must lie between 0 and 1, but it is {ci_prob!r}.")
+    num_samples = whole_number(num_samples, "num_samples", least=1)
+    if others := set(coords or ()) - set(SAMPLE_DIMS):
+        raise ValueError(f"coords selects chains and draws only, but it names {sorted(others)}.")
+    fit = Fit(idata, pm.modelcontext(model), coords)
+    draws = Draws(fit.posterior, fit.model)
+    terms = _chosen(draws, var_names, filter_vars)
+    curves = Fitted(terms, draws.at(spaced(draws.size, num_samples))).curves()
+
+    notes = [f"Not shown: {curves.outside:,} far outside this range"] * bool(curves.outside)
+    doubts = fit.labelled.doubts
+    if doubt := next((doubts[name] for name in terms.component_inputs if name in doubts), None):
+        warnings.warn(f"The curves mix up components: {doubt}.", stacklevel=2)
+        notes.append("The components' labels are unreliable")
+    xlabel = curves.xlabel.format(canvas.wording.name(observed_name(terms), 55))
+    components = xr.DataArray(curves.parts.mean(0), {"label": range(terms.k)}, ("label", "point"))
+    room = Room(500, max(300, 22 * (terms.k + 5)), above=(len(notes) + 1) * LINE, legend=210)
+    room = room._replace(below=room.below + (extent([xlabel])[1] - 1) * LINE)
+    canvas.open(components, room, overlay="label", color=component_colors(terms.k))
+
+    if curves.marks is None:
+        canvas.draw("data", "hist", *curves.data, key="data", color="B3", alpha=0.35)
+    band = np.quantile(curves.parts.sum(1), [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    key = f"{100 * ci_prob:g}% credible band"
+    canvas.draw("band", "fill_between_y", curves.x, *band, key=key, color="#5b7fa6", alpha=0.3)
+    canvas.draw(
+        "mixture", "line", curves.x, components.sum("label"), key="mixture", color="B1", width=2
+    )
+    if terms.k > 1:
+        canvas.draw(
+            "components", "line", curves.x, components,
+            key=lambda sel: f"component {sel['label']} × weight", color="B2", linestyle="C1", width=1.5,
+        )  # fmt: skip
+    if curves.marks is not None:
+        canvas.draw("data", "line", *curves.data, key="Kaplan-Meier", color="B2", width=1)
+        canvas.draw(
+            "censored",
+            "scatter",
+            *curves.marks,
+            key="censored",
+            color="B2",
+            marker="|",
+            size=8,
+            width=1,
+        )
+    if curves.is_log:
+        use_log_scale(canvas.backend, canvas.panel(), "x", curves.x[0], curves.x[-1])
+    canvas.write("title", "\n".join(notes))
+    canvas.write("xlabel", xlabel)
+    canvas.write("ylabel", curves.ylabel)
+    return canvas.finish()
+
+
+def _chosen(draws: Draws, var_names: str | Sequence[str] | None, filter_vars: str | None) -> Terms:
+    sites = read_terms(draws.model, lambda: draws.sample, switching=False)
+    observed = {observed_name(terms): terms for terms in sites if terms.is_observed}
+    if not observed:
+        raise ValueError(
+            "plot_mixture needs data observed from a nef.Mixture, a pm.Mixture or Categorical "
+            "allocations, and the model's graph shows none."
+        )
+    names = list(observed)
+    if var_names is not None:
+        asked = [var_names] if isinstance(var_names, str) else list(var_names)
+        names = _var_names(asked, xr.Dataset(dict.fromkeys(observed, 0)), filter_vars)
+    if len(names) != 1:
+        raise ValueError(f"var_names must select one of the mixtures {list(observed)}.")
+    return observed[names[0]]

@@ -1,0 +1,177 @@
+"""A posterior mean against one hyperparameter."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from arviz_base.labels import BaseLabeller
+from arviz_plots import PlotCollection
+
+from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.quantities import Functions
+from pymc_nefsens.analysis.reweighting import ReweightingWarning
+from pymc_nefsens.analysis.tipping import tipping_point
+from pymc_nefsens.analysis.verdicts import UNRELIABLE, Z_95
+from pymc_nefsens.inputs import finite_numbers
+from pymc_nefsens.plots.backends import LINE, Room, primitive
+from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals
+from pymc_nefsens.plots.response_curve import Response, response
+from pymc_nefsens.plots.wording import extent
+
+_VISUALS = dict.fromkeys(
+    ["curve", "band", "tangent", "current", "unreliable", "target", "tipping_point"], ()
+)
+
+
+def plot_response(
+    idata: xr.DataTree,
+    quantity: str | Sequence[str],
+    hyperparameter: str,
+    *,
+    model: pm.Model | None = None,
+    quantities: Functions | None = None,
+    target: float | None = None,
+    values: Any = None,
+    coords: Mapping[str, Any] | None = None,
+    plot_collection: PlotCollection | None = None,
+    backend: str | None = None,
+    labeller: BaseLabeller | None = None,
+    aes_by_visuals: AesByVisuals | None = None,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Plot a posterior mean against one hyperparameter, without refitting.
+
+    It shows the curve from `reweight` with its 95% Monte Carlo band, the tangent from
+    `sensitivity`, and in grey where reweighting stops being reliable.
+
+    Parameters
+    ----------
+    idata : DataTree
+        Draws of the model from any sampler.
+    quantity : str or list of str
+        An element such as ``"mu[1]"``, a variable, or a key of `quantities`. Each element gets a
+        panel.
+    hyperparameter : str
+        Such as ``"mu.m"``.
+    model : pymc.Model, optional
+        Defaults to the enclosing ``with pm.Model()``.
+    quantities : dict, optional
+        As for `sensitivity`.
+    target : float, optional
+        The mean at which a conclusion about one quantity flips. Its `tipping_point` is marked.
+    values : array_like, optional
+        The hyperparameter's values. By default they reach three steps each way, or less where the
+        weights fail or the prior's range ends, and include the tipping point.
+    coords : dict, optional
+        Select elements, as in ArviZ.
+    plot_collection, backend, labeller, aes_by_visuals : optional
+        As in ArviZ. The panels lie along the dimension ``quantity``.
+    visuals : dict, optional
+        Keyword arguments, or False to leave it out, for ``curve``, ``band``, ``tangent``,
+        ``current``, ``unreliable``, ``target``, ``tipping_point``, ``title``, ``xlabel``,
+        ``ylabel`` and ``legend``.
+    **pc_kwargs
+        Passed to ``PlotCollection.wrap``.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import arviz as az, numpy as np, pymc as pm, pymc_nefsens as nef
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[1, 2, 3])
+    >>> draws = np.random.default_rng(0).normal(1.5, 0.5, (4, 1000))  # or pm.sample()
+    >>> idata = az.from_dict({"posterior": {"mu": draws}})
+    >>> pc = nef.plot_response(idata, "mu", "mu.sigma", model=model, target=1.25)
+    """
+    options = plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
+    canvas = Canvas("estimate", _VISUALS, *options)
+    names = list(quantity) if isinstance(quantity, list | tuple) else [quantity]
+    if values is not None:
+        values = finite_numbers(values, "values").ravel()
+        if not values.size:
+            raise ValueError("values is empty. Leave it out to have a range chosen.")
+    fit = Fit(idata, pm.modelcontext(model), coords)
+    tip = np.nan
+    if target is not None:
+        if len(names) != 1 or coords:
+            raise ValueError("target needs one quantity, such as 'mu[1]', and no coords.")
+        with warnings.catch_warnings(action="ignore", category=ReweightingWarning):
+            tip = tipping_point(
+                fit.labelled.idata, names[0], target, hyperparameter,
+                model=fit.model, quantities=quantities,
+            ).value  # fmt: skip
+    found = response(fit, names, hyperparameter, quantities, coords or {}, values, tip)
+    if doubt := next(filter(None, found.reasons), None):
+        warnings.warn(f"What is marked {UNRELIABLE}: {doubt}.", ReweightingWarning, stacklevel=2)
+
+    is_single = len(found.elements) == 1
+    width = 50 if is_single else 28
+    wording = canvas.wording
+    titles = [
+        wording.element(*element, width) + (f"{wording.newline}({UNRELIABLE})" if reason else "")
+        for element, reason in zip(found.elements, found.reasons, strict=True)
+    ]
+    xlabel = wording.name(hyperparameter, width)
+    above = (extent(titles)[1] + 1) * LINE
+    room = Room(*((460, 300) if is_single else (250, 170)), above=above)
+    room = room._replace(below=room.below + (extent([xlabel])[1] - 1) * LINE)
+    panels = {"quantity": np.arange(len(titles))}
+    estimate = xr.DataArray(found.estimate, panels, ("quantity", "point"))
+    canvas.open(estimate, room, ["quantity"], col_wrap=4 if len(titles) > 9 else 3)
+    _draw(canvas, found, estimate, np.nan if target is None else target)
+    if target is not None:
+        canvas.draw("target", "hline", target, key=f"target {target:g}", color="B2", width=1)
+        label = f"tipping point {tip:.3g}"
+        canvas.draw(
+            "tipping_point",
+            "scatter",
+            tip,
+            target,
+            key=label,
+            color="#d55e00",
+            marker="C4",
+            size=10,
+        )
+    canvas.write("title", xr.DataArray(titles, panels))
+    canvas.write("xlabel", xlabel)
+    canvas.write("ylabel", "posterior mean")
+    return canvas.finish()
+
+
+def _draw(canvas: Canvas, found: Response, estimate: xr.DataArray, target: float) -> None:
+    settings, now = found.settings, found.settings[found.current]
+    x, curve = settings[found.reliable], estimate[:, found.reliable]
+    error = Z_95 * found.mcse[:, found.reliable]
+    here = estimate[:, found.current]
+    tangent = here + here.copy(data=found.slope) * xr.DataArray(
+        settings[[0, -1]] - now, dims="point"
+    )
+
+    canvas.draw("curve", "line", x, curve, key="reweighted", color="C0", width=2)
+    band = x, curve - error, curve + error
+    canvas.draw("band", "fill_between_y", *band, key="95% Monte Carlo band", color="C0", alpha=0.25)
+    line = settings[[0, -1]], tangent
+    canvas.draw("tangent", "line", *line, key="tangent", color="B1", linestyle="C1", width=1)
+    canvas.draw("current", "scatter", now, here, key="present prior", color="B1", size=8)
+    gaps = np.array([[settings[0], x[0]], [x[-1], settings[-1]]])
+    gaps[gaps[:, 0] == gaps[:, 1]] = np.nan
+    starts, ends = (xr.DataArray(edge, {"side": ["below", "above"]}) for edge in gaps.T)
+    canvas.repeat_over(starts["side"])
+    canvas.draw(
+        "unreliable", "vspan", starts, ends, key="no reliable estimate", color="B3", alpha=0.25
+    )
+
+    # A steep tangent leaves the panel, so that it does not flatten the curve.
+    for i, own in enumerate(np.hstack(band[1:])):
+        shown = np.append(own, target)
+        shown = shown[np.isfinite(shown)]
+        if shown.size and (margin := 0.15 * np.ptp(shown)) > 0:
+            limits = shown.min() - margin, shown.max() + margin
+            primitive(canvas.backend, "ylim")(limits, canvas.panel(quantity=i))

@@ -1,0 +1,174 @@
+"""Standardised sensitivities with their Monte Carlo intervals."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_base.labels import BaseLabeller
+from arviz_plots import PlotCollection
+
+from pymc_nefsens.analysis.names import labelled_elements
+from pymc_nefsens.analysis.table import summary
+from pymc_nefsens.analysis.verdicts import ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE, Z_95
+from pymc_nefsens.inputs import whole_number
+from pymc_nefsens.plots.backends import CHARACTER, LINE, Room, primitive, set_ticks
+from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals
+from pymc_nefsens.plots.wording import Wording, extent
+
+_VISUALS = {"point": ["color", "marker"], "interval": ["color"], "threshold": [], "zero": []}
+# Colours that the colour-blind tell apart, and ArviZ's triangle, diamond, circle and cross.
+_COLORS = {SENSITIVE: "#d55e00", UNDECIDED: "#cc79a7", ROBUST: "#0072b2", UNRELIABLE: "#777777"}
+_MARKERS = ["C2", "C4", "C0", "C3"]
+_NAME_WIDTH = 60
+_ROWS = "quantity by hyperparameter"
+
+
+def plot_sensitivity(
+    sens: xr.DataTree,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    coords: Mapping[str, Any] | None = None,
+    hyperparameters: str | Sequence[str] | None = None,
+    max_rows: int | None = 40,
+    plot_collection: PlotCollection | None = None,
+    backend: str | None = None,
+    labeller: BaseLabeller | None = None,
+    aes_by_visuals: AesByVisuals | None = None,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Plot standardised sensitivities with their 95% Monte Carlo intervals, and the threshold.
+
+    The rows are those of `summary`, the most sensitive first, marked by their verdicts.
+
+    Parameters
+    ----------
+    sens : DataTree
+        What `sensitivity` returned.
+    var_names, filter_vars, coords, hyperparameters : optional
+        Select rows, as for `summary`.
+    max_rows : int or None, default 40
+        The most rows to draw. The title counts the verdicts of the others.
+    plot_collection, backend, labeller, aes_by_visuals : optional
+        As in ArviZ. ``color`` and ``marker`` are mapped to the dimension ``verdict``.
+    visuals : dict, optional
+        Keyword arguments, or False to leave it out, for ``point``, ``interval``, ``threshold``,
+        ``zero``, ``title``, ``xlabel``, ``ylabel`` and ``legend``.
+    **pc_kwargs
+        Passed to ``PlotCollection.wrap``.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import arviz as az, numpy as np, pymc as pm, pymc_nefsens as nef
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[1, 2, 3])
+    >>> draws = np.random.default_rng(0).normal(1.5, 0.5, (4, 1000))  # or pm.sample()
+    >>> sens = nef.sensitivity(az.from_dict({"posterior": {"mu": draws}}), model=model)
+    >>> pc = nef.plot_sensitivity(sens)
+    """
+    options = plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
+    canvas = Canvas("standardized", _VISUALS, *options)
+    table = summary(
+        sens,
+        var_names=var_names,
+        filter_vars=filter_vars,
+        coords=coords,
+        hyperparameters=hyperparameters,
+        round_to="none",
+    )
+    rows = table.iloc[: None if max_rows is None else whole_number(max_rows, "max_rows", least=1)]
+    threshold = float(sens.attrs["threshold"])
+    limits = _limits(rows, threshold)
+    labels = _labels(canvas.wording, sens, rows, limits)
+    title = canvas.wording.literal(_left_out(table, len(rows)), 55)
+
+    verdict = xr.DataArray(list(_COLORS), {"verdict": list(_COLORS)})
+    has_verdict = verdict == xr.DataArray(rows["verdict"].to_numpy(str), dims="row")
+    x, error = (
+        xr.DataArray(rows[column].to_numpy(), dims="row").where(has_verdict).where(np.isfinite)
+        for column in ("standardized", "standardized_mcse")
+    )
+    y = xr.DataArray(np.arange(len(rows))[::-1], dims="row")
+    characters, lines = extent(labels)
+    height = max(120, len(rows) * (lines * LINE + 4))
+    room = Room(440, height, characters * CHARACTER + 60, (extent([title])[1] + 1) * LINE, 170)
+    canvas.open(x, room, overlay="verdict", color=list(_COLORS.values()), marker=_MARKERS)
+
+    # A gap after each interval lets one line draw them all.
+    ends = x + Z_95 * error * xr.DataArray([-1, 1, np.nan], dims="end")
+    joined = (
+        a.stack(point=("row", "end"), create_index=False)
+        for a in xr.broadcast(ends, y.where(ends.notnull()))
+    )
+    canvas.draw("interval", "line", *joined, color="B2", width=1.5)
+    canvas.draw("point", "scatter", x, y, key=lambda sel: sel.get("verdict"), color="B1", size=8)
+    span = [-0.7, len(rows) - 0.3]
+    canvas.draw("zero", "line", [0, 0], span, color="B3", width=0.6)
+    canvas.draw(
+        "threshold",
+        "line",
+        [-threshold, -threshold, np.nan, threshold, threshold],
+        [*span, np.nan, *span],
+        key=f"threshold ±{threshold:g}",
+        color="B2",
+        linestyle="C1",
+        width=1,
+    )
+    set_ticks(canvas.backend, canvas.panel(), "y", y.values, labels)
+    primitive(canvas.backend, "ylim")(span, canvas.panel())
+    primitive(canvas.backend, "xlim")(limits, canvas.panel())
+    stat = f"{sens.attrs['prob']:g} quantile" if "prob" in sens.attrs else sens.attrs["stat"]
+    canvas.write("title", title)
+    canvas.write("xlabel", f"change in the {stat} per step, in posterior sd")
+    canvas.write("ylabel", "quantity by\nhyperparameter" if height < 220 else _ROWS)
+    return canvas.finish()
+
+
+def _limits(rows: pd.DataFrame, threshold: float) -> tuple[float, float]:
+    """Span the intervals, but do not let a wild unreliable row squeeze all the others."""
+    values, errors = rows["standardized"].to_numpy(), rows["standardized_mcse"].to_numpy()
+    with np.errstate(invalid="ignore"):
+        ends = values + Z_95 * np.array([[-1], [0], [1]]) * errors
+    trusted = np.isfinite(ends) & (rows["verdict"] != UNRELIABLE).to_numpy()
+    farthest = 5 * np.abs(ends[trusted]).max(initial=5 * threshold)
+    shown = np.append(ends[np.abs(ends) <= farthest], [-threshold, threshold])
+    margin = 0.07 * np.ptp(shown)
+    return float(shown.min() - margin), float(shown.max() + margin)
+
+
+def _labels(
+    wording: Wording, sens: xr.DataTree, rows: pd.DataFrame, limits: tuple[float, float]
+) -> list[str]:
+    elements = {
+        name: (array, position)
+        for array in sens["estimate"].to_dataset().values()
+        for position, name in enumerate(labelled_elements(array))
+    }
+    labels = []
+    for (quantity, varied), value, verdict in zip(
+        rows.index, rows["standardized"], rows["verdict"], strict=True
+    ):
+        names = wording.element(*elements[quantity], _NAME_WIDTH), wording.name(varied, _NAME_WIDTH)
+        label = (" by " if len(quantity + varied) < _NAME_WIDTH else "\nby ").join(names)
+        if np.isnan(value):
+            label += f" ({UNRELIABLE if verdict == UNRELIABLE else 'no step'})"
+        elif not limits[0] < value < limits[1]:
+            label += f" ({verdict}, at {value:.3g})"
+        labels.append(label.replace("\n", wording.newline))
+    return labels
+
+
+def _left_out(table: pd.DataFrame, shown: int) -> str:
+    if shown == len(table):
+        return ""
+    counts = ", ".join(
+        f"{n:,} {v}" for v, n in table["verdict"].iloc[shown:].value_counts().items()
+    )
+    return f"The {shown} most sensitive of {len(table):,} rows\nNot shown: {counts}"
