@@ -103,15 +103,17 @@ def sensitivity(
     question = Question(stat, prob, threshold, np.array([step_of[h] for h in chosen]))
     effects = Effects(question, scores, moved_columns(asked, catalogue, chosen))
     shared = verdicts.joined(verdicts.sampler_doubt(fit), [_label_doubt(fit, h) for h in chosen])
-    is_direct = [bool(catalogue.parts.deterministics[h.source.name]) for h in chosen]
+    is_direct = np.array([bool(catalogue.parts.deterministics[h.source.name]) for h in chosen])
     label_doubts, added = asked.label_doubts(), strangers(fit)
-    results = {}
-    for name, table in asked.columns().items():
-        unknown = verdicts.reasons_where(
-            np.logical_and(is_direct, name in added), verdicts.UNKNOWN_ORIGIN
+    results = {
+        name: effects.of(
+            name,
+            table,
+            verdicts.joined(label_doubts.get(name, ""), shared),
+            unknown=is_direct & (name in added),
         )
-        doubts = verdicts.joined(label_doubts.get(name, ""), shared, unknown)
-        results[name] = effects.of(name, table, doubts)
+        for name, table in asked.columns().items()
+    }
 
     names = [h.name for h in chosen]
     groups = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from pymc_nefsens.analysis.batches import BATCHES, batch_sums, error_of_total
 from pymc_nefsens.analysis.columns import BLOCK_VALUES, Columns
 from pymc_nefsens.analysis.direct import MovedColumns
 from pymc_nefsens.analysis.estimators import Moved, derivatives, tail_reach
-from pymc_nefsens.analysis.statistics import is_roundoff, statistic, summarise
+from pymc_nefsens.analysis.statistics import Statistic, clean, statistic, summarise
 from pymc_nefsens.analysis.verdicts import joined, mixing_doubts, reasons_where
 
 type Arrays = dict[str, np.ndarray]
@@ -27,117 +26,127 @@ class Question:
     steps: np.ndarray
 
 
+@dataclass(frozen=True)
+class _Elements:
+    """Some elements of one quantity, with all their draws."""
+
+    name: str
+    columns: slice
+    draws: np.ndarray
+    statistic: Statistic
+    influence: np.ndarray
+    spread: np.ndarray
+    has_derivative: np.ndarray
+
+
 class Effects:
-    """The work that all quantities share: the centred scores, and the doubts about them."""
+    """Holds what all quantities share: the centred scores, and the doubts about them."""
 
     def __init__(
         self, question: Question, scores: Columns, moved: Mapping[int, MovedColumns]
     ) -> None:
-        self.question, self.moved = question, moved
+        self.question, self.table, self.moved = question, scores, moved
         self.runs = scores.slices(2 * BLOCK_VALUES)
-        self.scores = lru_cache(maxsize=1)(lambda run: _centred(scores.read(self.runs[run])))
-        doubts = []
-        for run in range(len(self.runs)):
-            centred, is_finite = self.scores(run)
-            unmixed = mixing_doubts(centred, ~centred.any((1, 2)))
-            doubts.append(np.where(is_finite, unmixed, verdicts.ON_THE_EDGE))
-        self.doubts = np.concatenate(doubts)
+        self._latest: tuple[slice, np.ndarray, np.ndarray] | None = None
+        self.doubts = np.concatenate(
+            [
+                np.where(is_finite, mixing_doubts(centred), verdicts.ON_THE_EDGE)
+                for centred, is_finite in map(self._scores, self.runs)
+            ]
+        )
 
-    def of(self, name: str, table: Columns, doubts: np.ndarray) -> Arrays:
-        """Return the results for one quantity, given what is already doubted per hyperparameter."""
-        most_columns = BLOCK_VALUES // (BATCHES * self.runs[0].stop)
-        doubts = joined(doubts, self.doubts)
+    def of(self, name: str, table: Columns, doubts: np.ndarray, unknown: np.ndarray) -> Arrays:
+        """Return the results for one quantity.
+
+        For each hyperparameter, `doubts` holds what is already doubted, and `unknown` whether it
+        may enter the quantity directly in a way that the model cannot tell.
+        """
+        doubts = joined(doubts, reasons_where(unknown, verdicts.UNKNOWN_ORIGIN), self.doubts)
+        most_columns = max(1, BLOCK_VALUES // (BATCHES * self.runs[0].stop))
         parts = [
-            self._of_columns(name, columns, table.read(columns), doubts)
-            for columns in table.slices(BLOCK_VALUES, max(1, most_columns))
+            self._of_columns(name, columns, table.read(columns), doubts, unknown)
+            for columns in table.slices(BLOCK_VALUES, most_columns)
         ]
-        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        return _joined_along(0, parts)
+
+    def _scores(self, run: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Return some centred scores, and which of them are finite."""
+        if self._latest is None or self._latest[0] != run:
+            scores = self.table.read(run)
+            is_finite, is_constant = clean(scores)
+            scores -= scores.mean((1, 2), keepdims=True)
+            scores[is_constant] = 0
+            self._latest = run, scores, is_finite
+        return self._latest[1:]
 
     def _of_columns(
-        self, name: str, columns: slice, draws: np.ndarray, doubts: np.ndarray
+        self, name: str, columns: slice, draws: np.ndarray, doubts: np.ndarray, unknown: np.ndarray
     ) -> Arrays:
-        question, size = self.question, draws[0].size
-        is_finite = np.isfinite(draws).all((1, 2))
-        draws[~is_finite] = 0
+        question = self.question
+        is_finite, is_constant = clean(draws)
         summary = summarise(draws)
-        draws[summary.is_constant] = summary.mean[summary.is_constant, None, None]
         found = statistic(question.stat, question.prob, draws, summary)
-        influence = np.where(summary.is_constant[:, None, None], 0, found.influence(draws))
-        is_defined = is_finite & ~np.asarray(found.is_discrete)
-        spread = np.where(is_finite, summary.spread, np.nan)
+        influence = found.influence(draws)
+        influence[is_constant] = 0
+        own = {
+            "estimate": found.estimate,
+            "estimate_mcse": error_of_total(batch_sums(influence)) / draws[0].size,
+            "spread": summary.spread,
+        }
+        own = {group: np.where(is_finite, values, np.nan) for group, values in own.items()}
+        has_derivative = is_finite & ~np.asarray(found.is_discrete)
+        elements = _Elements(name, columns, draws, found, influence, own["spread"], has_derivative)
+        with np.errstate(all="ignore"):
+            pairs = _joined_along(1, [self._pairs(elements, r, unknown[r]) for r in self.runs])
 
-        runs = []
-        for run, hyperparameters in enumerate(self.runs):
-            scores, has_scores = self.scores(run)
-            moved = {
-                i - hyperparameters.start: Moved(
-                    up[name].read(columns), down[name].read(columns), h
-                )
-                for i, (up, down, h) in self.moved.items()
-                if hyperparameters.start <= i < hyperparameters.stop and name in up
-            }
-            with np.errstate(all="ignore"):
-                value, mcse = derivatives(found, draws, scores, moved)
-                value, mcse = np.where(np.outer(is_defined, has_scores), [value, mcse], np.nan)
-                steps = question.steps[hyperparameters]
-                scale = steps / spread[:, None]
-                # Nothing times an infinite scale is still nothing, if there is a step at all.
-                standardized, error = (
-                    np.where(v == 0, 0 * ~np.isnan(steps) / ~np.isnan(steps), v * scale)
-                    for v in (value, mcse)
-                )
-                distance = np.abs(np.abs(standardized) - question.threshold) - verdicts.Z_95 * error
-                is_heavy = tail_reach(influence, scores, distance / scale)
-            is_broken = np.outer(is_defined, has_scores) & ~np.isfinite(value)
-            runs.append((value, mcse, standardized, error, is_heavy, is_broken))
-        value, mcse, standardized, error, is_heavy, is_broken = map(
-            np.hstack, zip(*runs, strict=True)
-        )
-
-        tail = min(question.prob, 1 - question.prob) if question.prob else 1
-        own = joined(
+        own_doubts = joined(
             reasons_where(~is_finite, verdicts.NOT_FINITE),
             reasons_where(found.is_discrete, verdicts.DISCRETE),
-            mixing_doubts(draws, summary.is_constant),
-            reasons_where(
-                ~summary.is_constant
-                & (summary.unusual_draws < min(verdicts.FEWEST_EVENTS, size / 10)),
-                verdicts.RARE,
-            ),
-            reasons_where(
-                tail < 1 and tail * size < 4 * verdicts.FEWEST_EVENTS, verdicts.THIN_TAIL
-            ),
+            mixing_doubts(draws),
+            verdicts.scarcity_doubts(summary, question.prob),
         )
-        every = joined(
-            doubts,
-            own[:, None],
-            reasons_where(is_broken, verdicts.NOT_FINITE),
-            reasons_where(is_heavy, verdicts.HEAVY_TAIL),
+        pairs["verdict"], pairs["reason"] = verdicts.verdicts(
+            pairs["standardized"],
+            pairs["standardized_mcse"],
+            question.threshold,
+            joined(doubts, own_doubts[:, None], pairs["reason"]),
         )
-        verdict, reason = verdicts.verdicts(standardized, error, question.threshold, every)
-        estimate = np.where(is_finite, found.estimate, np.nan)
-        with np.errstate(all="ignore"):
-            relative = np.where(value == 0, 0, value / estimate[:, None])
+        return own | pairs
+
+    def _pairs(self, elements: _Elements, run: slice, unknown: np.ndarray) -> Arrays:
+        """Return the figures for some elements and a run of hyperparameters."""
+        scores, has_scores = self._scores(run)
+        name, columns = elements.name, elements.columns
+        moved = {
+            i - run.start: Moved(above[name].read(columns), below[name].read(columns), shift)
+            for i, (above, below, shift) in self.moved.items()
+            if run.start <= i < run.stop and name in above
+        }
+        is_defined = np.outer(elements.has_derivative, has_scores & ~unknown)
+        found = derivatives(elements.statistic, elements.draws, elements.influence, scores, moved)
+        value, mcse = np.where(is_defined, found, np.nan)
+
+        steps = self.question.steps[run]
+        scale = steps / elements.spread[:, None]
+        # A constant has no spread, and a hyperparameter without effect an infinite step.
+        standardized, error = (
+            np.where((figure == 0) & ~np.isnan(steps), 0, figure * scale)
+            for figure in (value, mcse)
+        )
+        distance = np.abs(np.abs(standardized) - self.question.threshold) - verdicts.Z_95 * error
+        is_heavy = tail_reach(elements.influence, scores, distance / scale)
         return {
-            "estimate": estimate,
-            "estimate_mcse": np.where(
-                is_finite, error_of_total(batch_sums(influence)) / size, np.nan
-            ),
-            "spread": spread,
             "derivative": value,
             "mcse": mcse,
-            "relative": relative,
+            "relative": np.where(value == 0, 0, value / elements.statistic.estimate[:, None]),
             "standardized": standardized,
             "standardized_mcse": error,
-            "verdict": verdict,
-            "reason": reason,
+            "reason": joined(
+                reasons_where(is_defined & ~np.isfinite(value), verdicts.NOT_FINITE),
+                reasons_where(is_heavy, verdicts.HEAVY_TAIL),
+            ),
         }
 
 
-def _centred(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Centre scores in place, and tell which are finite. The others become 0."""
-    is_finite = np.isfinite(scores).all((1, 2))
-    scores[~is_finite] = 0
-    scores[is_roundoff(scores.min((1, 2)), scores.max((1, 2)))] = 0
-    scores -= scores.mean((1, 2), keepdims=True)
-    return scores, is_finite
+def _joined_along(axis: int, parts: list[Arrays]) -> Arrays:
+    return {key: np.concatenate([part[key] for part in parts], axis) for key in parts[0]}

@@ -32,28 +32,31 @@ class Derivatives(NamedTuple):
 
 
 def derivatives(
-    statistic: Statistic, draws: np.ndarray, scores: np.ndarray, moved: Mapping[int, Moved]
+    statistic: Statistic,
+    draws: np.ndarray,
+    influence: np.ndarray,
+    scores: np.ndarray,
+    moved: Mapping[int, Moved],
 ) -> Derivatives:
     """Estimate Cov(g(f), s) + E[∂g(f)/∂λ], with g the statistic's influence function.
 
-    `moved` holds the hyperparameters, by position, that enter the quantities directly.
+    `influence` is g of the draws. `moved` holds the hyperparameters, by position, that enter the
+    quantities directly.
     """
     size = draws[0].size
-    is_constant = ~np.ptp(draws, axis=(1, 2), keepdims=True).astype(bool)
 
-    def sums_for(influence: Influence) -> np.ndarray:
-        sums = product_sums(np.where(is_constant, 0, influence(draws)), scores)
+    def sums_for(function: Influence, values: np.ndarray) -> np.ndarray:
+        sums = product_sums(values, scores)
         for i, (above, below, shift) in moved.items():
-            sums[:, i] += batch_sums(influence(above) - influence(below)) / (2 * shift)
+            sums[:, i] += batch_sums(function(above) - function(below)) / (2 * shift)
         return sums
 
-    sums = sums_for(statistic.influence)
+    sums = sums_for(statistic.influence, influence)
     value = sums.sum((2, 3)) / size
     sums -= value[..., None, None] * batch_sums(np.ones(draws.shape[1:]))
-    for influence, series in statistic.corrections:
-        slope = (
-            value if influence is statistic.influence else sums_for(influence).sum((2, 3)) / size
-        )
+    for function, series in statistic.corrections:
+        is_own = function is statistic.influence
+        slope = value if is_own else sums_for(function, function(draws)).sum((2, 3)) / size
         sums -= slope[..., None, None] * batch_sums(series)[:, None]
     return Derivatives(value, error_of_total(sums) / size)
 
@@ -77,6 +80,8 @@ def tail_reach(influence: np.ndarray, scores: np.ndarray, margin: np.ndarray) ->
         cutoff, largest = products[:, -tail - 1, None], products[:, -tail:]
         with np.errstate(divide="ignore", invalid="ignore"):
             index = np.log(largest / cutoff).mean(1)
+            # A few draws far beyond all others are a tail too thinly sampled to measure.
+            index[largest.max(1) > tail * cutoff[:, 0]] = 1
         reach = 10 ** np.minimum(index, 1) * largest.max(1) / size
         reaches[pairs] = (index > HEAVY_TAIL) & (reach > margin[pairs])
     return reaches

@@ -22,7 +22,7 @@ class Weights(NamedTuple):
     def problem(self) -> str:
         """Why the weights cannot be relied on, or nothing."""
         if self.pareto_k > LARGEST_PARETO_K:
-            return f"Pareto k is {self.pareto_k:.2f}, above {LARGEST_PARETO_K}"
+            return f"Pareto k is {np.ceil(100 * self.pareto_k) / 100:.2f}, above {LARGEST_PARETO_K}"
         if self.ess < min(FEWEST_WEIGHTED_DRAWS, self.values.size / 2):
             return f"the weights rest on about {self.ess:.0f} draws"
         return ""

@@ -13,7 +13,7 @@ from pymc_nefsens.analysis.importance import smoothed_weights, weighted_mean
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.score_table import usable_draws
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
-from pymc_nefsens.analysis.statistics import is_roundoff
+from pymc_nefsens.analysis.statistics import clean
 from pymc_nefsens.graph.scores import bounds, log_density
 from pymc_nefsens.graph.signatures import Kind
 from pymc_nefsens.graph.sources import Source
@@ -72,10 +72,8 @@ def doubts_about(quantities: Quantities, tables: Mapping[str, Columns]) -> dict[
     shared, labels = verdicts.sampler_doubt(quantities.fit), quantities.label_doubts()
 
     def own(draws: np.ndarray) -> np.ndarray:
-        is_finite = np.isfinite(draws).all((1, 2))
-        draws[~is_finite] = 0
-        unmixed = verdicts.mixing_doubts(draws, is_roundoff(draws.min((1, 2)), draws.max((1, 2))))
-        return np.where(is_finite, unmixed, verdicts.NOT_FINITE)
+        is_finite, _ = clean(draws)
+        return np.where(is_finite, verdicts.mixing_doubts(draws), verdicts.NOT_FINITE)
 
     return {
         name: verdicts.joined(

@@ -58,20 +58,20 @@ def usable_draws(
 ) -> np.ndarray:
     """Tell which draws have a finite density, and refuse any that the model cannot have given.
 
-    A draw that only rounded onto the edge of its space is inside it after the smallest move
-    towards the other draws.
+    A draw that only rounded onto the edge of its space is inside it after the smallest move.
     """
     usable = np.isfinite(logp)
     if usable.all():
         return usable
-    moved = {}
+    towards_mean, inwards = {}, {}
     for name in term.variables:
         draws = block.values[name]
-        inward = 1e-9 * (draws.mean(0) - draws[~usable]) if draws.dtype.kind == "f" else 0
-        moved[name] = draws[~usable] + inward
-    outside = ~np.isfinite(log_density(fit.model, term, moved, catalogue.values))
-    # An entry that is 0 throughout the block cannot be moved that way.
-    outside &= ~np.any([(v == 0).reshape(len(v), -1).any(1) for v in moved.values()], axis=0)
+        towards_mean[name] = inwards[name] = bad = draws[~usable]
+        if draws.dtype.kind == "f":
+            towards_mean[name] = bad + 1e-9 * (draws.mean(0) - bad)
+            inwards[name] = bad * (1 - 1e-12) + 1e-100
+    moved = [log_density(fit.model, term, d, catalogue.values) for d in (towards_mean, inwards)]
+    outside = ~np.isfinite(moved).any(0)
     if outside.any():
         draw = np.flatnonzero(~usable)[outside.argmax()]
         shown = ", ".join(

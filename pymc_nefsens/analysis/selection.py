@@ -142,8 +142,8 @@ class Catalogue:
             return [whole]
         if not shape and own_shape and not source.is_spread and not source.refusal:
             [term] = self.parts.terms_of([source])
-            names = self._names(source, own_shape[: term.logp.ndim], by_position)
-            if term.logp.ndim:
+            names = self._names(source, own_shape[: term.batch_ndim], by_position)
+            if term.batch_ndim:
                 return [
                     replace(whole, name=n, is_part=True, element=i) for i, n in enumerate(names)
                 ]

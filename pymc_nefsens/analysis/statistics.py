@@ -47,23 +47,27 @@ class Summary(NamedTuple):
         below, above = self.ordered[:, int(position)], self.ordered[:, int(np.ceil(position))]
         return below + position % 1 * (above - below)
 
-    @property
-    def unusual_draws(self) -> np.ndarray:
-        """How many draws differ from the median: for an event, the count of the rarer outcome."""
-        return (self.ordered != self.ordered[:, self.ordered.shape[1] // 2, None]).sum(1)
+
+def clean(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Tell which series are finite and which are constant, and tidy them in place.
+
+    One that is not finite becomes 0. One that varies by rounding alone, as the sum of a simplex
+    does, becomes exactly constant.
+    """
+    lowest, highest = series.min((1, 2)), series.max((1, 2))
+    is_finite = np.isfinite(lowest) & np.isfinite(highest)
+    lowest, highest = np.where(is_finite, [lowest, highest], 0)
+    is_constant = highest - lowest <= 1e-13 * np.maximum(-lowest, highest)
+    series[is_constant] = (lowest / 2 + highest / 2)[is_constant, None, None]
+    return is_finite, is_constant
 
 
 def summarise(draws: np.ndarray) -> Summary:
-    """Sort and summarise finite draws."""
+    """Sort and summarise clean draws."""
     ordered = np.sort(draws.reshape(len(draws), -1))
-    is_constant = is_roundoff(ordered[:, 0], ordered[:, -1])
-    mean = np.where(is_constant, ordered[:, ordered.shape[1] // 2], ordered.mean(1))
+    is_constant = ordered[:, 0] == ordered[:, -1]
+    mean = np.where(is_constant, ordered[:, 0], ordered.mean(1))
     return Summary(ordered, mean, np.where(is_constant, 0, ordered.std(1)), is_constant)
-
-
-def is_roundoff(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
-    """Tell whether numbers differ by rounding alone, as the sums of a simplex's draws do."""
-    return highest - lowest <= 16 * np.finfo(float).eps * np.maximum(-lowest, highest)
 
 
 def statistic(stat: str, prob: float | None, draws: np.ndarray, summary: Summary) -> Statistic:

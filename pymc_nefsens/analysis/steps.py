@@ -15,6 +15,7 @@ from pymc_nefsens.graph.terms import Term
 # How much work a step may take: numbers held at once, and draws of a prior and of its parents.
 _MOST_VALUES = 4_000_000
 _PRIOR_DRAWS = (200, 50_000)
+_FEW_PRIOR_DRAWS = 2000
 _PARENT_DRAWS_EXACT, _PARENT_DRAWS_SIMULATED = 4000, 100
 _MOST_DIRECTIONS = 200
 
@@ -111,8 +112,8 @@ def _numerical(
 ) -> list[np.ndarray]:
     """Find the variance of the score under the prior, for each element and draw of the parents."""
     source, shape = group[0].source, catalogue.shapes[term.name]
-    value, batch = catalogue.values[source], shape[: term.logp.ndim]
-    freedom, is_series = scores.degrees_of_freedom(term, shape)
+    value, batch = catalogue.values[source], shape[: term.batch_ndim]
+    repeats, freedom, is_series = scores.elements(fit.model, term, source)
     # Where each element has entries of its own, one direction serves all elements.
     rows = np.prod(batch, dtype=int) if source.is_spread else 1
     core = value.size // rows
@@ -122,7 +123,15 @@ def _numerical(
     if len(variances) > _MOST_DIRECTIONS:
         return unknown
 
-    for draws, weights in _prior_points(fit, catalogue, term, len(variances)):
+    def sharers(place: tuple) -> int:
+        """Count the elements that some entries act on together."""
+        own = core // repeats if source.is_spread else core
+        reached = len({entry // own for entry in place}) if source.is_spread else repeats
+        acts_on_all = len(place) == own * (reached if source.is_spread else 1)
+        return reached * (freedom if is_series or acts_on_all else 1)
+
+    most = _FEW_PRIOR_DRAWS if is_series else _PRIOR_DRAWS[1]
+    for draws, weights in _prior_points(fit, catalogue, term, len(variances), most):
         for place, found in variances.items():
             direction = np.isin(np.arange(value.size) % core, place).reshape(value.shape)
             logp, slopes = (
@@ -132,7 +141,7 @@ def _numerical(
                 )
             )
             variance = _variance(slopes) if weights is None else _integral(logp, slopes, weights)
-            found.append(variance / (freedom if is_series or len(place) == core else 1))
+            found.append(variance / sharers(place))
     if not variances[places[0]]:
         return unknown
 
@@ -149,7 +158,7 @@ def _numerical(
 
 
 def _prior_points(
-    fit: Fit, catalogue: Catalogue, term: Term, directions: int
+    fit: Fit, catalogue: Catalogue, term: Term, directions: int, most: int
 ) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray | None]]:
     """Yield draws from the prior for each draw of its parents, or else a grid with its spacing."""
     shape = catalogue.shapes[term.name]
@@ -157,7 +166,7 @@ def _prior_points(
     parents = _parents(fit, term, np.clip(affordable // 1000, 8, _PARENT_DRAWS_SIMULATED))
     count = len(next(iter(parents.values()))) if parents else 1
     size = int(np.clip(affordable // count, *_PRIOR_DRAWS))
-    size = min(size, 2000) if parents else size
+    size = min(size, _FEW_PRIOR_DRAWS if parents else most)
     grid = None
     for i in range(count):
         one = {name: draws[i] for name, draws in parents.items()}
@@ -166,7 +175,7 @@ def _prior_points(
                 scores.prior_draws(fit.model, term, one, size, seed=i) if grid is None else grid[0]
             )
         except NotImplementedError:
-            if term.logp.ndim < len(shape):
+            if term.batch_ndim < len(shape):
                 return
             grid = _grid(fit.spaced([term.name], 1000)[term.name])
             own = grid[0]

@@ -3,7 +3,8 @@
 import numpy as np
 
 from pymc_nefsens.analysis.fit import Fit
-from pymc_nefsens.diagnostics import MAX_RHAT, mixing
+from pymc_nefsens.analysis.statistics import Summary
+from pymc_nefsens.diagnostics import mixing
 
 ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE = "locally robust", "sensitive", "undecided", "unreliable"
 Z_95 = 1.96
@@ -11,7 +12,7 @@ Z_95 = 1.96
 # These are looser than a sampler's warnings: among a thousand well-mixed quantities a few pass
 # R-hat 1.01 by chance, and the error bars already widen as the effective sample size falls.
 FEWEST_EFFECTIVE_DRAWS = 250
-LARGEST_RHAT = 1.05
+SUSPECT_RHAT, LARGEST_RHAT = 1.02, 1.05
 LARGEST_DIVERGENT_SHARE = 0.002
 FEWEST_EVENTS = 10
 
@@ -68,17 +69,28 @@ def sampler_doubt(fit: Fit) -> str:
     )
 
 
-def mixing_doubts(series: np.ndarray, is_constant: np.ndarray) -> np.ndarray:
-    """Return a reason for each series, of shape (series, chain, draw), that mixed badly."""
+def scarcity_doubts(summary: Summary, prob: float | None) -> np.ndarray:
+    """Return a reason for each quantity whose statistic rests on a handful of the draws."""
+    size = summary.ordered.shape[1]
+    unusual = (summary.ordered != summary.ordered[:, size // 2, None]).sum(1)
+    is_thin = prob is not None and min(prob, 1 - prob) * size < 2 * FEWEST_EVENTS
+    return joined(
+        reasons_where((unusual > 0) & (unusual < min(FEWEST_EVENTS, size / 10)), RARE),
+        THIN_TAIL if is_thin else "",
+    )
+
+
+def mixing_doubts(series: np.ndarray) -> np.ndarray:
+    """Return a reason for each clean series, of shape (series, chain, draw), that mixed badly."""
     draws = np.moveaxis(series, 0, -1)
     chains, length = series.shape[1:]
     # Thinned chains clear most series cheaply, since thinning only lowers the effective size.
     rhat, ess = mixing(draws, keep=-(-4 * FEWEST_EFFECTIVE_DRAWS // chains))
-    again = (ess < 2 * FEWEST_EFFECTIVE_DRAWS) | (rhat > 1.03)
+    again = (ess < 2 * FEWEST_EFFECTIVE_DRAWS) | (rhat > SUSPECT_RHAT)
     if again.any():
         rhat[again], ess[again] = mixing(draws[..., again], keep=4000)
-    few = (ess < FEWEST_EFFECTIVE_DRAWS) & ~is_constant | (chains * length < FEWEST_EFFECTIVE_DRAWS)
-    disagree = (rhat > np.where(few, 3 * MAX_RHAT - 2, LARGEST_RHAT)) & ~is_constant & (length >= 4)
+    few = (ess < FEWEST_EFFECTIVE_DRAWS) | (chains * length < FEWEST_EFFECTIVE_DRAWS)
+    disagree = (rhat > np.where(few, SUSPECT_RHAT, LARGEST_RHAT)) & (length >= 4)
     return joined(
         reasons_where(
             disagree,

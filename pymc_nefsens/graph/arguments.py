@@ -11,7 +11,7 @@ from pymc_nefsens.graph.signatures import Kind, is_distribution, kind_of, law, p
 type Conversion = Callable[[Variable, list[Variable]], Variable]
 
 # These hold whole priors, whose parameters mean what they would mean on their own.
-_INDEPENDENT_PARTS = ("RandomWalk", "LKJCholeskyCov", "AutoRegressive", "GARCH11", "EulerMaruyama")
+_INDEPENDENT_PARTS = ("RandomWalk", "LKJCholeskyCov", "AutoRegressive", "EulerMaruyama")
 _RATES = {"Gamma": "beta", "Exponential": "lam"}
 _MATRIX_NAMES = {"rowchol": "rowcov", "colchol": "colcov", "scale_chol": "V"}
 
@@ -46,6 +46,8 @@ def arguments(node: Apply, named: Container[Variable]) -> Iterator[Argument]:
             given = _unwrapped(value, named)
             plain = Argument(node, position, name, given, core_ndim, kind_of(node.op, name))
             yield _as_typed(plain, named)
+            continue
+        if kind_of(node.op, name) is Kind.STRUCTURE:
             continue
         # GaussianRandomWalk, NormalMixture and their like take the inner arguments as their own.
         is_implicit = name in ("dist", "innovation_dist") or (

@@ -6,12 +6,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import resolve_shapes
-from pytensor.graph import Variable, ancestors, graph_replace, vectorize_graph
+from pytensor.graph import Variable, ancestors
+from pytensor.graph.traversal import toposort
 
 from pymc_nefsens.graph.program import Program
-from pymc_nefsens.graph.rewriting import simplified
+from pymc_nefsens.graph.rewriting import simplified, vectorized
 
 type DrawFunction = Callable[..., list[np.ndarray]]
 
@@ -57,12 +59,8 @@ def over_draws(
         leaves[variable]: pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape))
         for variable in drawn
     }
-    vectorized = zip(graphs, vectorize_graph(graphs, batched), strict=True)
-    program = Program(
-        list(batched.values()),
-        [leaves[variable] for variable in inputs],
-        [pt.atleast_Nd(graph, n=core.ndim + 1) for core, graph in vectorized],
-    )
+    unbatched = [leaves[variable] for variable in inputs]
+    program = Program(list(batched.values()), unbatched, vectorized(graphs, batched))
 
     def evaluate(draws: Mapping[str, np.ndarray], *values: Any) -> list[np.ndarray]:
         size = len(next(iter(draws.values()))) if draws else 1
@@ -73,11 +71,35 @@ def over_draws(
     return evaluate
 
 
+def log_density_graph(model: pm.Model, distribution: Variable, value: Variable) -> Variable:
+    """Return `pm.logp` in terms of the model's own random variables.
+
+    Where PyMC derives a density, as for a random walk, it copies the graph. The copies of a value
+    or a parent would be new random variables, and so these are hidden from it.
+    """
+    node, random = distribution.owner, set(model.basic_RVs)
+    hidden = {v: v.type() for v in ancestors([*node.inputs, value], random) if v in random}
+    *inputs, value = replaced([*node.inputs, value], hidden)
+    copy = node.clone_with_new_inputs(inputs).outputs[distribution.index]
+    # One of PyMC's optional rewrites reports a failure wherever a scale is not a constant.
+    with pytensor.config.change_flags(on_opt_error="ignore"):
+        logp = pm.logp(copy, value, warn_rvs=False)
+    return replaced([logp], {stand_in: rv for rv, stand_in in hidden.items()})[0]
+
+
 def replaced(outputs: Sequence[Variable], changes: Mapping[Variable, Variable]) -> list[Variable]:
-    """Return the graphs with some variables exchanged, sharing the nodes that do not change."""
-    inner = [output for output in outputs if output not in changes]
-    rebuilt = iter(graph_replace(inner, dict(changes), strict=False) if inner else [])
-    return [changes[output] if output in changes else next(rebuilt) for output in outputs]
+    """Return the graphs with some variables exchanged.
+
+    Unlike `graph_replace`, this never copies a node that does not change. The copy of a random
+    variable would be another random variable.
+    """
+    new = dict(changes)
+    for node in toposort(outputs, blockers=list(changes)):
+        if any(variable in new for variable in node.inputs):
+            copy = node.clone_with_new_inputs([new.get(v, v) for v in node.inputs])
+            for old, fresh in zip(node.outputs, copy.outputs, strict=True):
+                new.setdefault(old, fresh)
+    return [new.get(output, output) for output in outputs]
 
 
 def shapes_of(model: pm.Model, key: Hashable, variables: Sequence[Variable]) -> list[tuple]:

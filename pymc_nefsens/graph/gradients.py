@@ -10,7 +10,7 @@ from pytensor.gradient import grad
 from pytensor.graph import Constant, Variable, ancestors
 
 from pymc_nefsens.graph.arguments import operation
-from pymc_nefsens.graph.evaluation import replaced
+from pymc_nefsens.graph.evaluation import log_density_graph, replaced
 from pymc_nefsens.graph.signatures import law
 
 
@@ -71,7 +71,7 @@ def on_unconstrained_scale(model: pm.Model, name: str, prior: Variable) -> Varia
         value = change.backward(pt.where(agrees, stored, change.forward(rv, *inputs)), *inputs)
     else:
         return None
-    return with_true_gradients(pm.logp(prior, value, warn_rvs=False), model.basic_RVs)
+    return with_true_gradients(log_density_graph(model, prior, value), model.basic_RVs)
 
 
 def _bare(variable: Variable) -> Variable:

@@ -10,6 +10,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type_other import NoneTypeT
 
 from pymc_nefsens.graph.arguments import Argument
 from pymc_nefsens.graph.signatures import is_distribution
@@ -87,9 +88,12 @@ def _applied(node: Apply, inputs: list[Variable]) -> list[Variable]:
         # Its log-density is a function of the inputs, which has no use for the inner graph.
         return Apply(op, inputs, [output.type() for output in node.outputs]).outputs
     inner = op.fgraph.unfreeze()
-    copies = dict(zip(inner.inputs, inputs, strict=True))
+    stand_ins = [v if isinstance(v.type, NoneTypeT) else v.type() for v in inputs]
+    copies = dict(zip(inner.inputs, stand_ins, strict=True))
     _copy_into(copies, inner.outputs, set())
-    return [copies[output] for output in inner.outputs]
+    outputs = [copies[output] for output in inner.outputs]
+    retyped = type(op)(inputs=stand_ins, outputs=outputs, extended_signature=op.extended_signature)
+    return retyped.make_node(*inputs).outputs
 
 
 def changed_model(model: pm.Model, changes: Mapping[Source, np.ndarray]) -> pm.Model:

@@ -1,10 +1,11 @@
 """Evaluate a model's terms on draws: densities, scores, and what a step is computed from."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.gradient import pushforward
 from pytensor.graph import Variable
@@ -19,6 +20,14 @@ from pymc_nefsens.graph.terms import Parametrised, Term
 
 type Draws = Mapping[str, np.ndarray]
 type Values = Mapping[Source, np.ndarray]
+
+_MATRIX_LAWS = ("LKJCholeskyCov", "LKJCorr", "Wishart")
+_SERIES = ("AutoRegressive", "GARCH11", "EulerMaruyama")
+# A sum is fixed, or the first value has a prior of its own.
+_ONE_LESS = (
+    *("Dirichlet", "StickBreakingWeights", "Multinomial", "DirichletMultinomial", "ZeroSumNormal"),
+    *_SERIES,
+)
 
 
 def given_values(model: pm.Model, parts: Parametrised) -> dict[Source, np.ndarray]:
@@ -115,26 +124,38 @@ def prior_draws(
     """Draw from a prior, given one value of each parent. Raises NotImplementedError if it can't."""
 
     def build() -> tuple[Callable, list]:
-        count = pt.lscalar()
-        many = change_dist_size(model.named_vars[term.name], (count,), expand=True)
+        many = change_dist_size(model.named_vars[term.name], (size,), expand=True)
         rebuilder = Rebuilder(model, {})
-        inputs = [count, *(model.named_vars[name] for name in parents)]
+        inputs = [model.named_vars[name] for name in parents]
         return over_draws(model, [rebuilder.distribution(many, {})], inputs), rebuilder.generators
 
-    function, generators = remembered(model, (term, "prior draws"), build)
+    function, generators = remembered(model, (term, "prior draws", size), build)
     for stream, generator in enumerate(generators):
         generator.set_value(np.random.default_rng([seed, stream]))
-    return function({}, size, *parents.values())[0][0]
+    return function({}, *parents.values())[0][0]
 
 
-def degrees_of_freedom(term: Term, shape: Sequence[int]) -> tuple[int, bool]:
-    """Count the free elements in one draw of a prior's support, and tell if it is a series."""
-    name, support = law(term.prior.owner.op), shape[term.logp.ndim :]  # type: ignore[union-attr]
-    if name in ("LKJCholeskyCov", "LKJCorr", "Wishart"):
-        return 1, False
-    constrained = name in ("ZeroSumNormal", "StickBreakingWeights") or "Multinomial" in name
-    count = np.prod([size - (constrained or name == "Dirichlet") for size in support], dtype=int)
-    return max(1, int(count)), name in ("AutoRegressive", "GARCH11", "EulerMaruyama")
+class Elements(NamedTuple):
+    """How the distribution that a source is given to makes up one element of a prior."""
+
+    #: How often it is repeated there, as the innovation of a random walk is.
+    repeats: int
+    #: How many free numbers one draw of it has.
+    freedom: int
+    #: Whether each of its parameters acts on all of those numbers.
+    is_series: bool
+
+
+def elements(model: pm.Model, term: Term, source: Source) -> Elements:
+    """Count the elements that share the information about a source."""
+    rv = inner = model.named_vars[term.name]
+    if len(source.arguments) == 1 and source.arguments[0].stands_alone:
+        inner = source.arguments[0].node.default_output()
+    shape, inner_shape = shapes_of(model, (term, source), [rv, inner])
+    name, batch_ndim = law(inner.owner.op), inner.ndim - inner.owner.op.ndim_supp
+    repeats = math.prod(inner_shape[:batch_ndim]) // math.prod(shape[: term.batch_ndim])
+    freedom = math.prod(size - (name in _ONE_LESS) for size in inner_shape[batch_ndim:])
+    return Elements(repeats, 1 if name in _MATRIX_LAWS else max(1, freedom), name in _SERIES)
 
 
 def _has_unconstrained(model: pm.Model, term: Term, names: Collection[str]) -> bool:

@@ -107,7 +107,7 @@ def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
             _add_argument(found, model, name, argument, counted)
         for source in found.sources.values() if name in offsets else ():
             if source.variable == name:
-                source.reason = f"{name} is the offset of a non-centred model. {_BY_NAME}"
+                source.reason = f"It belongs to the offsets of a non-centred model. {_BY_NAME}"
     return found
 
 

@@ -9,7 +9,7 @@ from pytensor.graph import Variable, ancestors
 
 from pymc_nefsens.graph.arguments import Argument
 from pymc_nefsens.graph.edges import Edges, find_edges, interval, moves_an_edge
-from pymc_nefsens.graph.evaluation import remembered
+from pymc_nefsens.graph.evaluation import log_density_graph, remembered
 from pymc_nefsens.graph.gradients import gradients, with_true_gradients
 from pymc_nefsens.graph.rebuilding import Rebuilder
 from pymc_nefsens.graph.signatures import is_distribution, law, parameters
@@ -51,6 +51,11 @@ class Term:
     uses: dict[str, Use]
     edges: Edges
     gradients: dict[str, Variable]
+
+    @property
+    def batch_ndim(self) -> int:
+        """How many leading axes of a prior's variable run over independent elements."""
+        return 0 if self.prior is None else self.prior.ndim - self.prior.owner.op.ndim_supp
 
 
 @dataclass(eq=False)
@@ -101,7 +106,7 @@ def _build(model: pm.Model, named_data: frozenset[str]) -> Parametrised:
                 result.terms.append(_term(model, variable, own, sources, data, rebuilder))
         except _GRAPH_ERRORS as error:
             for source in sources:
-                source.refusal = f"{variable.name} cannot be evaluated at other values: {error}"
+                source.refusal = f"It cannot be varied in {variable.name}: {error}"
                 source.is_settable = False
     for source in data:
         _describe_data(model, source, result)
@@ -122,9 +127,11 @@ def _term(
     else:
         values = {a: source.placeholder for source in sources for a in source.arguments}
         distribution = rebuilder.distribution(variable, values)
-        logp = pm.logp(distribution, variable, warn_rvs=False)
+        logp = log_density_graph(model, distribution, variable)
         prior = distribution if variable in model.free_RVs else None
     logp = with_true_gradients(logp, rebuilder.random)
+    if any(map(is_distribution, upstream([logp], rebuilder.random) - rebuilder.random)):
+        raise ValueError("it holds a random variable that is not the model's")
 
     edges = find_edges(model, variable, logp, own, sources, rebuilder)
     for source in sources:
