@@ -25,10 +25,13 @@ class _FamilyDistribution(Distribution):
         observed = kwargs.get("observed")
         if observed is not None and not isinstance(observed, Variable):
             require_one_index(kwargs)
-            # PyMC would cut fractions off without a word.
-            values = np.ma.masked_invalid(np.ma.asarray(observed, dtype=float)).filled(0)
+            # PyMC would wrap integers round at 32 bits, and cut fractions off, without a word.
+            observed = np.ma.array(observed, dtype=float, copy=True)
+            observed = np.ma.masked_where(np.isnan(observed.data), observed)
             if cls.op_class(type(family)).is_discrete():
+                values = observed.filled(0)
                 require(values % 1 == 0, values, f"{name} must be a whole number for {family}")
+            kwargs["observed"] = observed
         return super().__new__(cls, name, family, *args, **kwargs)
 
     @classmethod

@@ -2,6 +2,7 @@
 
 MAX_COMPONENTS = 200
 MAX_STORED_VALUES = 500_000_000
+MAX_COMPARED_UNITS = 10_000_000
 
 
 def require_components(k: int) -> None:
@@ -10,12 +11,12 @@ def require_components(k: int) -> None:
         raise ValueError(f"k must be at most {MAX_COMPONENTS}, but it is {k}.")
 
 
-def require_storable(chains: int, draws: int, parameters: int) -> None:
-    """Refuse a posterior of more than `MAX_STORED_VALUES` numbers."""
-    values = chains * draws * parameters
+def require_storable(chains: int, draws: int, width: int, what: str = "parameters") -> None:
+    """Refuse an array of more than `MAX_STORED_VALUES` numbers."""
+    values = chains * draws * width
     if values > MAX_STORED_VALUES:
         raise ValueError(
-            f"{chains:,} chains × {draws:,} draws × {parameters:,} parameters is {values:,} "
+            f"{chains:,} chains × {draws:,} draws × {width:,} {what} is {values:,} "
             f"values ({8 * values / 1e9:,.0f} GB), above the limit of {MAX_STORED_VALUES:,}. "
             "Ask for fewer draws."
         )

@@ -76,8 +76,8 @@ def mixture_model(
             name: pm.Data(name, column, dims="observation")
             for name, given, column in (
                 ("exposure", exposure, data.exposure),
-                ("counts", counts, data.counts.astype(np.int64)),
-                ("censored", censored if data.side.any() else None, data.side.astype(np.int64)),
+                ("counts", counts, data.counts),
+                ("censored", censored if data.side.any() else None, data.side),
             )
             if given is not None
         }

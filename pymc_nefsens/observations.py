@@ -26,6 +26,7 @@ def read_observations(
     exposure: Any = None,
     counts: Any = None,
     censored: Any = None,
+    *,
     name: str = "x",
 ) -> Observations:
     """Read and check users' columns. `parameter` is the family's, and `name` is that of `x`."""

@@ -87,8 +87,8 @@ def sample(
     >>> x = nef.datasets.insulating_fluid()["minutes"]
     >>> model = nef.mixture_model(x, nef.families.Exponential(), k=2, m=0.05, mu0=1.0)
     >>> idata = nef.sample(model=model, random_seed=1, progressbar=False)
-    >>> idata["posterior"]["mu"].median(["chain", "draw"]).round().values
-    array([ 1., 18.])
+    >>> idata["posterior"]["mu"].mean(["chain", "draw"]).round().values
+    array([ 2., 20.])
     """
     model = pm.modelcontext(model)
     chains = 4 if chains is None else whole_number(chains, "chains", least=1)
@@ -101,7 +101,12 @@ def sample(
             f"but it is a {type(executor).__name__}."
         )
     mixture = read_conjugate_mixture(model)
-    options = {"chains": chains, "cores": cores, "progressbar": progressbar, "executor": executor}
+    options: dict[str, Any] = {
+        "chains": chains,
+        "cores": cores,
+        "progressbar": progressbar,
+        "executor": executor,
+    }
 
     if mixture is not None and not kwargs:
         tune = COMPILED_TUNE if tune is None else tune

@@ -132,7 +132,7 @@ def _em_step(terms: Terms, evidence: Evidence) -> Terms:
 
 
 def _split_heaviest(terms: Terms, rng: np.random.Generator) -> Terms:
-    heaviest = terms.weight.argmax()
+    heaviest = int(terms.weight.argmax())
     weight, centre, scale = (np.concatenate([part, part[[heaviest]]]) for part in terms)
     direction = rng.standard_normal(centre.shape[1])
     offset = 0.7 * np.linalg.cholesky(scale[-1]) @ direction / np.linalg.norm(direction)

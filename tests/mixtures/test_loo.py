@@ -1,0 +1,44 @@
+"""Leave-one-out against the closed form for one Poisson component."""
+
+import arviz as az
+import numpy as np
+import pytest
+from scipy import stats
+
+import pymc_nefsens as nef
+
+X, COUNTS = np.array([0, 1, 2, 3, 7, 9]), np.array([30, 25, 12, 4, 0, 2])
+
+
+def score(x, k=1, **options):
+    with nef.mixture_model(x, nef.families.Poisson(), k, m=1, mu0=2, **options):
+        return nef.loo(nef.sample(2000, random_seed=1, progressbar=False))
+
+
+def test_one_unit_is_left_out():
+    units = X.repeat(COUNTS)
+    exact = stats.nbinom.logpmf(units, 2 + units.sum() - units, units.size / (units.size + 1))
+    result = score(X, counts=COUNTS)
+    assert result.n_data_points == units.size
+    assert result.elpd == pytest.approx(exact.sum(), abs=0.2)
+    assert result.se == pytest.approx(exact.std() * units.size**0.5, rel=0.02)
+    np.testing.assert_allclose(result.elpd_i, exact, rtol=0.01)
+
+
+def test_a_table_compares_like_its_rows():
+    from_table = az.compare({f"k={k}": score(X, k, counts=COUNTS) for k in (1, 2)}, round_to="none")
+    from_rows = az.compare({f"k={k}": score(X.repeat(COUNTS), k) for k in (1, 2)}, round_to="none")
+    columns = ["elpd", "se", "p", "elpd_diff", "dse", "weight"]
+    assert from_table.index[0] == "k=2"
+    np.testing.assert_allclose(from_table[columns], from_rows[columns], atol=1e-4)
+
+
+def test_a_row_that_says_nothing_adds_nothing():
+    with_row = score([0, 3, 1, 2], censored=[1, 0, 0, 0])
+    assert with_row.elpd == pytest.approx(score([3, 1, 2]).elpd)
+
+
+def test_huge_counts_are_not_expanded():
+    result = score(X, counts=COUNTS * 10**8)
+    per_unit = np.average(stats.poisson.logpmf(X, np.average(X, weights=COUNTS)), weights=COUNTS)
+    assert result.elpd / result.n_data_points == pytest.approx(per_unit)

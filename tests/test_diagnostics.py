@@ -1,0 +1,27 @@
+"""The vectorised diagnostics against ArviZ's."""
+
+import arviz as az
+import numpy as np
+import pytest
+from scipy import signal
+
+from pymc_nefsens.diagnostics import mixing
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.6, 0.97])
+@pytest.mark.parametrize("scale", [1e-20, 1.0])
+def test_matches_arviz(correlation, scale):
+    noise = np.random.default_rng(0).standard_t(3, (4, 2000, 3))
+    draws = signal.lfilter([1], [1, -correlation], noise, axis=1)
+    draws[0, :, 1] += 1
+    draws[..., 2] = draws[..., 2].round()
+    rhat, ess = mixing(draws * scale, keep=None)
+    dataset = az.convert_to_dataset(draws)
+    np.testing.assert_allclose(rhat, az.rhat(dataset)["x"], atol=1e-3)
+    np.testing.assert_allclose(ess, az.ess(dataset)["x"], rtol=0.03)
+
+
+def test_a_constant_is_no_fault():
+    rhat, ess = mixing(np.full((4, 100, 1), 3.0))
+    assert rhat == 1
+    assert ess == 400
