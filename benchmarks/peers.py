@@ -1,6 +1,8 @@
 """The same posteriors for nutpie, from PyMC's own distributions, and for JAGS."""
 
-import time
+import subprocess
+import tempfile
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -8,6 +10,7 @@ import nutpie
 import pymc as pm
 
 import pymc_nefsens as nef
+from benchmarks.report import timed
 from pymc_nefsens import families
 
 CHAINS, CORES = 4, 2
@@ -48,7 +51,7 @@ def plain_model(x, family, k, m, mu0, exposure=1.0, counts=None, censored=None):
     return model
 
 
-def nutpie_rate(arguments, start, seconds=10):
+def nutpie_rate(arguments, start, seconds=5):
     """Return nutpie's effective draws per second, on terms that favour it.
 
     It starts near the main mode, and neither compiling nor tuning counts. It takes up to 37,500
@@ -65,17 +68,69 @@ def nutpie_rate(arguments, start, seconds=10):
     )
 
     def run(draws):
-        began = time.perf_counter()
-        trace = nutpie.sample(
-            compiled, draws=draws, chains=CHAINS, cores=CORES, seed=1, progress_bar=False
-        )
+        options = {"chains": CHAINS, "cores": CORES, "seed": 1, "progress_bar": False}
+        trace, elapsed = timed(nutpie.sample, compiled, draws=draws, **options)
         steps, warmup = (
             float(trace[g]["n_steps"].sum()) for g in ("sample_stats", "warmup_sample_stats")
         )
-        return trace["posterior"], (time.perf_counter() - began) * steps / (steps + warmup)
+        return trace["posterior"], elapsed * steps / (steps + warmup)
 
     draws = 500
     posterior, elapsed = run(draws)
     if elapsed < seconds / 2:
         posterior, elapsed = run(min(37_500, int(draws * seconds / elapsed)))
     return least_ess(posterior["w"].values, posterior["mu"].values) / elapsed
+
+
+_JAGS_LAWS = {
+    families.Normal: ("dnorm(mu[z[i]], 1 / p^2)", "mu[j] ~ dnorm(mu0, m / p^2)"),
+    families.Poisson: ("dpois(mu[z[i]])", "mu[j] ~ dgamma(m * mu0, m)"),
+    families.Exponential: (
+        "dexp(rate[z[i]])",
+        "rate[j] ~ dgamma(m + 1, m * mu0); mu[j] <- 1 / rate[j]",
+    ),
+}
+
+
+def jags_rate(x, family, k, m, mu0, counts=1):
+    """Return twice the effective draws per second of one JAGS chain, without start-up or output."""
+    x = np.repeat(np.asarray(x), counts)
+    law, prior = _JAGS_LAWS[type(family)]
+    draws = min(37_500, 10_000_000 // x.size)
+    data = {
+        "x": x,
+        "n": x.size,
+        "k": k,
+        "m": m,
+        "mu0": mu0,
+        "p": family.parameter,
+        "ones": np.ones(k),
+    }
+    files = {
+        "model": f"model {{ w ~ ddirch(ones); for (j in 1:k) {{ {prior} }}\n"
+        f"for (i in 1:n) {{ z[i] ~ dcat(w); x[i] ~ {law} }} }}",
+        "data": "".join(
+            f"{name} <- c({','.join(map(str, np.ravel(v)))})\n" for name, v in data.items()
+        ),
+        "start": '".RNG.name" <- "base::Mersenne-Twister"\n".RNG.seed" <- 1\n'
+        f"z <- c({','.join(map(str, 1 + x.argsort().argsort() * k // x.size))})\n",
+    }
+    setup = "model in model\ndata in data\ncompile\nparameters in start\ninitialize\nupdate 500\n"
+    sampling = f"monitor w\nmonitor mu\nupdate {draws}\n"
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(script):
+            for name, text in (files | {"script": script}).items():
+                Path(folder, name).write_text(text)
+            return timed(
+                subprocess.run, ["jags", "script"], cwd=folder, check=True, capture_output=True
+            )[1]
+
+        seconds = run(setup + sampling) - run(setup)
+        run(setup + sampling + "coda *\n")
+        w, mu = (
+            np.loadtxt(Path(folder, "CODAchain1.txt"))[:, 1]
+            .reshape(2, k, 1, draws)
+            .transpose(0, 2, 3, 1)
+        )
+    return CORES * least_ess(w, mu) / seconds

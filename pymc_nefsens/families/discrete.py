@@ -96,7 +96,7 @@ class Binomial(Family):
 
     @staticmethod
     def mean(xp: Namespace, u: Real, p: Real) -> Real:
-        return p * xp.exp(-xp.softplus(-u))
+        return p * xp.sigmoid(u)
 
     @staticmethod
     def natural(xp: Namespace, u: Real, p: Real) -> tuple[Real, Real, Real]:

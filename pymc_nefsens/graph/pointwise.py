@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pytensor.graph.basic import Variable
 
-from pymc_nefsens.graph.evaluation import DrawFunction, over_draws, remembered
+from pymc_nefsens.graph.evaluation import DrawFunction, log_density_graph, over_draws, remembered
 from pymc_nefsens.random_variables import MixtureRV
 
 
@@ -22,7 +22,7 @@ def unit_log_likelihood(model: pm.Model, var_name: str | None) -> tuple[str, Dra
     rv = observed[var_name]
 
     def build() -> DrawFunction:
-        rows = pm.logp(rv, model.rvs_to_values[rv])
+        rows = log_density_graph(model, rv, model.rvs_to_values[rv])
         counts = pt.broadcast_to(_counts(rv), rows.shape)
         return over_draws(model, [rows / pt.maximum(counts, 1), counts])
 

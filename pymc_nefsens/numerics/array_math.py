@@ -20,6 +20,7 @@ from numpy import (
     where,
 )
 from scipy.special import betainc, erfcx, gammainc, gammaincc, gammaln, logsumexp, softplus
+from scipy.special import expit as sigmoid
 
 
 def draw_each(draw: Callable[..., float], *arguments: Any) -> Any:

@@ -1,51 +1,78 @@
-"""Drawing from a conjugate mixture's posterior: tune, run, and check the compression."""
+"""The compiled sampler from end to end: tune, run, check, and package the draws."""
 
+import time
+from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+import pymc as pm
+import xarray as xr
 from threadpoolctl import ThreadpoolController
 
+from pymc_nefsens.graph.conjugate import ConjugateMixture
+from pymc_nefsens.sampling.convergence import convergence_problems
 from pymc_nefsens.sampling.evaluation import as_points
-from pymc_nefsens.sampling.posterior import Posterior, U
+from pymc_nefsens.sampling.posterior import Posterior, U, prepare
+from pymc_nefsens.sampling.result import as_datatree
 from pymc_nefsens.sampling.running import Job, run_elsewhere, run_here, spawn
 from pymc_nefsens.sampling.tuning import Tuner
 
+_CHECKED_DRAWS = 4000
 _blas = cache(ThreadpoolController)
 
 
-def draw_posterior(
-    posterior: Posterior,
-    draws: int,
-    tune: int,
-    chains: int,
-    cores: int,
-    rng: np.random.Generator,
-    progressbar: bool,
-    executor: Executor | None,
-) -> np.ndarray:
-    """Return log w and u in the shape (field, chain, draw, component)."""
-    posterior.formulas  # noqa: B018  Compile before the threads start.
+class Run(NamedTuple):
+    """The settings of `sample`, with every default filled in."""
+
+    draws: int
+    tune: int
+    chains: int
+    cores: int
+    rng: np.random.Generator
+    progressbar: bool
+    executor: Executor | None
+
+
+def sample_compiled(
+    model: pm.Model, mixture: ConjugateMixture, run: Run, in_order: bool, check: bool
+) -> tuple[xr.DataTree, list[str]]:
+    """Return the draws, and any convergence problems."""
+    began, posterior = time.perf_counter(), prepare(mixture)
     # The matrices are tiny. BLAS threads would only spin, and could change the rounding.
-    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(cores) as threads:
-        tuner = Tuner(posterior, chains, draws, spawn(rng, 1)[0], threads.map)
-        plan = tuner.tune()
-        while True:
-            job = Job(posterior, plan, tune, draws)
-            states, rngs = tuner.starts(chains), spawn(rng, chains)
-            if executor is None:
-                out = run_here(job, states, rngs, threads.map, progressbar)
-            else:
-                out = run_elsewhere(job, states, rngs, executor, progressbar)
-            if plan.summary is posterior.rows:
-                return out
-            summary = tuner.summary_for(_some_points(out))
-            if summary is plan.summary:
-                return out
-            plan = plan._replace(summary=summary)
+    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(run.cores) as threads:
+        logs = _draw(posterior, run, threads.map)
+        problems = convergence_problems(logs, posterior.exchangeable) if check else []
+        if posterior.exchangeable and not in_order:
+            # The sampler keeps these components in order. The posterior itself has no order.
+            labels = np.broadcast_to(np.arange(mixture.k), logs.shape[1:])
+            logs = np.take_along_axis(logs, run.rng.permuted(labels, axis=-1)[None], -1)
+        attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": run.tune}
+        return as_datatree(model, mixture, posterior, logs, attrs, threads.map), problems
 
 
-def _some_points(out: np.ndarray, count: int = 8000) -> np.ndarray:
-    flat = out.reshape(2, -1, out.shape[-1])
-    some = flat[:, :: 1 + flat.shape[1] // count]
+def _draw(posterior: Posterior, run: Run, map_: Callable) -> np.ndarray:
+    """Return log w and u in the shape (field, chain, draw, component)."""
+    tuner = Tuner(posterior, run.chains, run.draws, spawn(run.rng, 1)[0], map_)
+    plan = tuner.tune()
+    while True:
+        job = Job(posterior, plan, run.tune, run.draws)
+        states, rngs = tuner.starts(run.chains), spawn(run.rng, run.chains)
+        if run.executor is None:
+            logs = run_here(job, states, rngs, map_, run.progressbar)
+        else:
+            logs = run_elsewhere(job, states, rngs, run.executor, run.progressbar)
+        if plan.summary is posterior.rows:
+            return logs
+        # If the chains went where the summary of the data is wrong, they start again on a new one.
+        summary = tuner.summary_for(_some_points(logs))
+        if summary is plan.summary:
+            return logs
+        plan = plan._replace(summary=summary)
+
+
+def _some_points(logs: np.ndarray) -> np.ndarray:
+    flat = logs.reshape(2, -1, logs.shape[-1])
+    some = flat[:, :: 1 + flat.shape[1] // _CHECKED_DRAWS]
     return as_points(np.take_along_axis(some, some[[U]].argsort(), -1).swapaxes(1, 2))

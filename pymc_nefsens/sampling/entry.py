@@ -2,23 +2,18 @@
 
 import logging
 import os
-import time
 from concurrent.futures import Executor
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixture
+from pymc_nefsens.graph.conjugate import read_conjugate_mixture
 from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.labels.relabeling import consistent_labels
 from pymc_nefsens.limits import require_components, require_storable
-from pymc_nefsens.sampling.compiled_sampler import draw_posterior
-from pymc_nefsens.sampling.convergence import convergence_problems
+from pymc_nefsens.sampling.compiled_sampler import Run, sample_compiled
 from pymc_nefsens.sampling.nuts import nuts_problems, sample_with_pymc
-from pymc_nefsens.sampling.posterior import prepare
-from pymc_nefsens.sampling.result import as_datatree
 
 # A child of PyMC's logger, so that its messages appear, and are silenced, along with PyMC's.
 _log = logging.getLogger("pymc.nefsens")
@@ -109,17 +104,12 @@ def sample(
     }
 
     if mixture is not None and not kwargs:
-        tune = COMPILED_TUNE if tune is None else tune
-        idata, problems = _sample_compiled(
-            model,
-            mixture,
-            draws or COMPILED_DRAWS,
-            tune,
-            random_seed,
-            relabel,
-            compute_convergence_checks,
-            **options,
-        )
+        draws, tune = draws or COMPILED_DRAWS, COMPILED_TUNE if tune is None else tune
+        require_components(mixture.k)
+        require_storable(chains, draws, 2 * mixture.k)
+        _log.info(f"Sampling {chains} chains of {draws:,} draws with the compiled sampler.")
+        run = Run(draws=draws, tune=tune, rng=pm.util.get_random_generator(random_seed), **options)
+        idata, problems = sample_compiled(model, mixture, run, relabel, compute_convergence_checks)
         idata = consistent_labels(idata, model, mixture).idata if relabel else idata
     else:
         reason = (
@@ -134,34 +124,3 @@ def sample(
     for problem in problems:
         _log.warning(problem)
     return idata
-
-
-def _sample_compiled(
-    model: pm.Model,
-    mixture: ConjugateMixture,
-    draws: int,
-    tune: int,
-    random_seed: Any,
-    relabel: bool,
-    check: bool,
-    chains: int,
-    **options: Any,
-) -> tuple[xr.DataTree, list[str]]:
-    require_components(mixture.k)
-    require_storable(chains, draws, 2 * mixture.k)
-    _log.info(
-        "Sampling %d chains of %s draws with the compiled sampler for conjugate mixtures.",
-        chains,
-        f"{draws:,}",
-    )
-    began = time.perf_counter()
-    posterior = prepare(mixture)
-    rng = pm.util.get_random_generator(random_seed)
-    logs = draw_posterior(posterior, draws, tune, chains, rng=rng, **options)
-    problems = convergence_problems(logs, posterior.exchangeable) if check else []
-    if posterior.exchangeable and not relabel:
-        # The sampler keeps these components in order. The posterior itself has no order.
-        labels = rng.permuted(np.broadcast_to(np.arange(mixture.k), logs.shape[1:]), axis=-1)
-        logs = np.take_along_axis(logs, labels[None], -1)
-    attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": tune}
-    return as_datatree(model, mixture, posterior, logs, attrs), problems

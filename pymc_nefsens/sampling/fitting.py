@@ -1,5 +1,6 @@
 """Fitting the proposal to weighted draws from the posterior."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from scipy.special import gammaln
 from pymc_nefsens.sampling.proposal import Proposal, term_densities
 
 MAX_TERMS = 24
-_GUARD_WEIGHT, _GUARD_FREEDOM, _GUARD_WIDENING = 0.04, 2.0, 4.0
+_GUARD_SHARE, _GUARD_FREEDOM, _GUARD_WIDENING = 0.045, 2.0, 4.0
+_END_SHARE, _END_REACH = 0.02, 2.5
 # The chain sticks where the proposal is too thin, so such points count for more in the fit.
 _EMPHASIS, _MAX_EMPHASIS = 0.6, 12.0
 
@@ -52,43 +54,68 @@ def terms_from_chains(points: np.ndarray) -> Terms:
     group = (distances < 2 + size / 2).argmax(0)
     each = Terms(np.full(chains, 1 / chains), centre, scale)
     merged = [Terms(*(part[group == g] for part in each)).merged() for g in np.unique(group)]
-    return Terms(*map(np.concatenate, zip(*merged, strict=True)))
+    return _joined(merged)
 
 
-def as_proposal(terms: Terms) -> Proposal:
-    """Make the terms Student-t, and add a wide guard term that covers what they miss."""
-    overall = terms.merged()
-    guarded = Terms(
-        np.append(terms.weight * (1 - _GUARD_WEIGHT), _GUARD_WEIGHT),
-        np.concatenate([terms.centre, overall.centre]),
-        np.concatenate([terms.scale, overall.scale * _GUARD_WIDENING]),
+def as_proposal(terms: Terms, evidence: Evidence | None = None, wide: bool = False) -> Proposal:
+    """Make the terms Student-t, and add heavy-tailed guard terms that cover what they miss.
+
+    A `wide` proposal reaches much further into the tails, at the price of a poor fit.
+    """
+    guards = _guards(terms, evidence)
+    share, freedom = _GUARD_SHARE, _freedom(terms)
+    if wide:
+        size = terms.centre.shape[1]
+        terms = terms._replace(scale=terms.scale * 3 ** min(1, 3 / size))
+        share, freedom = 0.4, np.full_like(freedom, 3.0)
+    parts = (
+        terms._replace(weight=terms.weight * (1 - share)),
+        guards._replace(weight=guards.weight * share),
     )
-    return _student(guarded, np.append(_freedom(terms), _GUARD_FREEDOM))
+    return _student(_joined(parts), np.append(freedom, np.full(guards.weight.size, _GUARD_FREEDOM)))
 
 
-def widened(terms: Terms) -> Proposal:
-    """Return a proposal that reaches well into the tails."""
-    size = terms.centre.shape[1]
-    wide = terms._replace(scale=terms.scale * 5 ** min(1, 3 / size))
-    return _student(wide, np.full(terms.weight.size, 3.0))
+def _joined(parts: Iterable[Terms]) -> Terms:
+    return Terms(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def refit(
-    terms: Terms, evidence: Evidence, independent: float, steps: int, rng: np.random.Generator
-) -> Terms:
+def _guards(terms: Terms, evidence: Evidence | None) -> Terms:
+    """Return a term over everything, and one that stretches out from each end of the means.
+
+    The lowest or the highest component can empty, and then its mean alone wanders over the prior.
+    """
+    overall = terms.merged()
+    guards = [overall._replace(scale=overall.scale * _GUARD_WIDENING)]
+    if evidence is not None:
+        points, _, weights = evidence
+        for axis, sign in (0, -1), (len(points) // 2, 1):
+            order = np.argsort(-sign * points[axis])
+            outer = order[
+                : max(np.searchsorted(weights[order].cumsum(), _END_SHARE * weights.sum()), 20)
+            ]
+            share = np.sqrt(weights[outer]) / np.sqrt(weights[outer]).sum()
+            centre = points[:, outer] @ share
+            offsets = points[:, outer] - centre[:, None]
+            scale = (offsets * share) @ offsets.T + np.diag(overall.scale[0].diagonal()) / 50
+            reach = _END_REACH * np.sqrt(max(scale[axis, axis], overall.scale[0, axis, axis]))
+            centre[axis] += sign * reach / 3
+            scale[axis, axis] += reach**2
+            guards.append(Terms(np.ones(1), centre[None], scale[None]))
+    return _joined(guards)._replace(weight=np.full(len(guards), 1 / len(guards)))
+
+
+def refit(terms: Terms, evidence: Evidence, independent: float, steps: int) -> Terms:
     """Improve the terms by EM, and split them as far as `independent` points can support."""
     size = len(evidence.points)
-    wanted = min(independent // (30 + size * (size + 3)), 2 * terms.weight.size + 1, MAX_TERMS)
-    while terms.weight.size < wanted:
-        terms = _split_heaviest(terms, rng)
+    wanted = int(min(independent // (30 + size * (size + 3)), 2 * terms.weight.size + 1, MAX_TERMS))
     for _ in range(steps):
-        terms = _em_step(terms, evidence)
+        terms = _em_step(terms, evidence, wanted)
     return terms
 
 
 def _freedom(terms: Terms) -> np.ndarray:
     """Light terms lie at the edges, and get heavy tails. These cost more with more coordinates."""
-    return 3 + (1 + 2 * terms.centre.shape[1]) * np.sqrt(terms.weight / terms.weight.max())
+    return 3 + (1 + 3 * terms.centre.shape[1]) * np.sqrt(terms.weight / terms.weight.max())
 
 
 def _student(terms: Terms, freedom: np.ndarray) -> Proposal:
@@ -105,7 +132,7 @@ def _student(terms: Terms, freedom: np.ndarray) -> Proposal:
     return Proposal(terms.weight, freedom, terms.centre, cholesky, whitener, log_height)
 
 
-def _em_step(terms: Terms, evidence: Evidence) -> Terms:
+def _em_step(terms: Terms, evidence: Evidence, wanted: int) -> Terms:
     points, log_density, weights = evidence
     size, lanes = points.shape
     proposal = _student(terms, _freedom(terms))
@@ -117,27 +144,27 @@ def _em_step(terms: Terms, evidence: Evidence) -> Terms:
     shortfall = log_density - top - np.log(totals)
     shortfall -= weights @ shortfall / weights.sum()
     shares *= np.exp(np.minimum(_EMPHASIS * shortfall, np.log(_MAX_EMPHASIS))) * weights / totals
-    mass = shares.sum(-1)
-    alive = mass > 1e-4 * mass.max()
-    shares, spread, mass = shares[alive], spread[alive], mass[alive]
-
     # A Student-t gives its distant points less say.
-    say = shares / spread * (1 + size / proposal.freedom[alive, None])
+    say = (1 + size / proposal.freedom[:, None]) / spread
+
+    mass = shares.sum(-1)
+    parents = np.argsort(-mass)[: np.count_nonzero(mass > 1e-4 * mass.max())]
+    split = parents[: max(0, wanted - parents.size)]
+    halves = [_one_side(proposal, term, points, shares[term]) for term in split]
+    shares[split] -= np.reshape(halves, (-1, lanes))
+    shares, parents = np.vstack([shares[parents], *halves]), np.append(parents, split)
+
+    mass, say = shares.sum(-1), say[parents] * shares
     centre = say @ points.T / say.sum(-1, keepdims=True)
     deviations = points - centre[..., None]
     scatter = (deviations * say[:, None]) @ deviations.mT / mass[:, None, None]
     # A term that rests on few points keeps most of its old shape, so that it cannot collapse.
     trust = (mass**2 / np.vecdot(shares, shares))[:, None, None] / (2 * size + 4)
-    return Terms(mass / mass.sum(), centre, (trust * scatter + terms.scale[alive]) / (trust + 1))
+    return Terms(mass / mass.sum(), centre, (trust * scatter + terms.scale[parents]) / (trust + 1))
 
 
-def _split_heaviest(terms: Terms, rng: np.random.Generator) -> Terms:
-    heaviest = int(terms.weight.argmax())
-    weight, centre, scale = (np.concatenate([part, part[[heaviest]]]) for part in terms)
-    direction = rng.standard_normal(centre.shape[1])
-    offset = 0.7 * np.linalg.cholesky(scale[-1]) @ direction / np.linalg.norm(direction)
-    pair = [heaviest, -1]
-    weight[pair] /= 2
-    centre[pair] += [offset, -offset]
-    scale[pair] -= np.outer(offset, offset)
-    return Terms(weight, centre, scale)
+def _one_side(proposal: Proposal, term: int, points: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Return about half of a term's share, cut across the direction of its heaviest tails."""
+    whitened = proposal.whitener[term] @ (points - proposal.centre[term, :, None])
+    kurtosis = (whitened * (share * (whitened**2).sum(0).clip(max=10 * len(points)))) @ whitened.T
+    return share * np.where(np.linalg.eigh(kurtosis)[1][:, -1] @ whitened > 0, 0.99, 0.01)

@@ -1,5 +1,6 @@
 """Putting the compiled sampler's draws into the DataTree that `pm.sample` would return."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -22,16 +23,24 @@ _LOG_TINY, _LOGIT_NEAR_ONE = -700.0, 20.0
 
 
 def as_datatree(
-    model: pm.Model, mixture: ConjugateMixture, posterior: Posterior, logs: np.ndarray, attrs: dict
+    model: pm.Model,
+    mixture: ConjugateMixture,
+    posterior: Posterior,
+    logs: np.ndarray,
+    attrs: dict,
+    map_: Callable,
 ) -> xr.DataTree:
     """Convert log w and u, which are overwritten, and add the Deterministics and the data."""
     exact = _unconstrained(mixture, *logs)
-    log_w, u = logs
-    mu = mixture.family.mean(array_math, u, posterior.p)
-    if (posterior.origin, posterior.scale) != (0, 1):
-        mu *= posterior.scale
-        mu += posterior.origin
-    values = {mixture.w_name: np.exp(log_w, out=log_w)} if mixture.w_name else {}
+
+    def convert(log_w: np.ndarray, u: np.ndarray) -> None:
+        np.exp(log_w, out=log_w)
+        np.multiply(mixture.family.mean(array_math, u, posterior.p), posterior.scale, out=u)
+        u += posterior.origin
+
+    list(map_(convert, *logs))
+    w, mu = logs
+    values = {mixture.w_name: w} if mixture.w_name else {}
     values[mixture.mu_name] = mu.reshape(*mu.shape[:2], *mixture.mu_shape)
     values |= _deterministics(model, values)
 
@@ -62,7 +71,7 @@ def _unconstrained(
         is_bounded = issubclass(mixture.family, Binomial)
         if u.min() < _LOG_TINY or (is_bounded and u.max() > _LOGIT_NEAR_ONE):
             name = f"{mixture.mu_name}_{'interval' if is_bounded else 'log'}__"
-            exact[name] = u.reshape(*u.shape[:2], *mixture.mu_shape)
+            exact[name] = u.reshape(*u.shape[:2], *mixture.mu_shape).copy()
     return exact
 
 

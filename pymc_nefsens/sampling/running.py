@@ -61,6 +61,7 @@ def run_here(
     """Run the chains with a map over threads. The result is (field, chain, draw, component)."""
     out = np.empty((2, len(states), job.draws, job.posterior.k))
     stopped = Event()
+    _ = job.posterior.formulas  # Compile them once, before the threads start.
     progress = create_simple_progress(progressbar)
     with progress:
         total = len(states) * (job.tune + job.draws)

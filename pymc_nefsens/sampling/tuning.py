@@ -18,7 +18,6 @@ from pymc_nefsens.sampling.running import Job, run_here, spawn
 from pymc_nefsens.sampling.schedule import Forecast, Schedule, acceptance_rates
 from pymc_nefsens.sampling.starts import dispersed_states, spread_out
 
-_COARSE_ROWS = 200
 _MAX_ROUNDS = 6
 _WIDE_POINTS, _TRIED_POINTS, _MAX_CHAIN_POINTS = 2000, 400, 12_000
 # Hamiltonian moves are tried where an effective draw would take more nanoseconds than this.
@@ -40,7 +39,7 @@ class Tuner:
         self.posterior, self.rng, self.map = posterior, rng, map_
         self.size, self.total_draws = 2 * posterior.k - 1, chains * draws
         self.compressor = Compressor(posterior, self.total_draws, map_)
-        self.coarse = coarsen(posterior, _COARSE_ROWS)
+        self.coarse = coarsen(posterior, 40 + 30 * posterior.k)
         self.states = dispersed_states(posterior, self.coarse, 4 + 2 * min(posterior.k, 6), rng)
         self.terms = Terms(np.ones(1), np.zeros((1, self.size)), np.eye(self.size)[None])
         self.schedule = Schedule(overhead=40 * posterior.k + 1.5e7 / self.total_draws)
@@ -114,14 +113,14 @@ class Tuner:
         summary = self.summary_for(points)
 
         visited = Evidence(points, self._log_density(summary, points), np.ones(late.size))
-        self.terms = fitting.refit(self.terms, visited.subset(~late), independent / 2, 1, self.rng)
+        self.terms = fitting.refit(self.terms, visited.subset(~late), independent / 2, steps=1)
         evidence, independent = self._with_wide_points(summary, visited, independent)
         held_out = np.append(late, np.arange(_WIDE_POINTS) % 5 == 0)
         matters = evidence.weights > 1e-4 * evidence.weights.max()
         seen, unseen = evidence.subset(matters & ~held_out), evidence.subset(matters & held_out)
-        self.terms = fitting.refit(self.terms, seen, independent, 5, self.rng)
+        self.terms = fitting.refit(self.terms, seen, independent, steps=4)
 
-        proposal = as_proposal(self.terms)
+        proposal = as_proposal(self.terms, seen)
         tried = evaluation.draw(proposal, _TRIED_POINTS, self.rng)
         acceptance = acceptance_rates(
             unseen.log_density - evaluation.log_proposal(proposal, unseen.points),
@@ -134,7 +133,7 @@ class Tuner:
         self, summary: np.ndarray, visited: Evidence, independent: float
     ) -> tuple[Evidence, float]:
         """Add importance draws, which show the tails that short chains seldom visit."""
-        wide, own = fitting.widened(self.terms), visited.weights.size
+        wide, own = as_proposal(self.terms, visited, wide=True), visited.weights.size
         extra = evaluation.draw(wide, _WIDE_POINTS, self.rng)
         points = np.concatenate([visited.points, extra], axis=1)
         log_density = np.append(visited.log_density, self._log_density(summary, extra))
