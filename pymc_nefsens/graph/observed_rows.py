@@ -18,8 +18,8 @@ def observed_name(terms: Terms) -> str:
     return terms.users[0] if terms.users else terms.name
 
 
-def read_rows(terms: Terms) -> Observations:
-    """Return the rows that were seen at least once, or raise `ValueError` with the reason."""
+def read_rows(terms: Terms) -> tuple[Observations, float, float]:
+    """Return the rows seen at least once and the widest limits of `pm.Censored`, or refuse."""
     model, name = terms.model, observed_name(terms)
 
     def graphs() -> list[Variable]:
@@ -42,4 +42,4 @@ def read_rows(terms: Terms) -> Observations:
     arrays = np.broadcast_arrays(*(array[0] for array in function({})))
     x, exposure, counts, censored, lower, upper = (array[arrays[2] > 0] for array in arrays)
     side = np.select([x <= lower, x >= upper], [AT_MOST, AT_LEAST], censored)
-    return Observations(x, exposure, counts, side)
+    return Observations(x, exposure, counts, side), lower.min(), upper.max()

@@ -124,16 +124,16 @@ def add_legend(collection: PlotCollection, keys: Sequence[Key], **kwargs: Any) -
         handles.append(primitive(backend, shape)(*nothing, target, **style | named))
     labels = [key.label for key in keys]
     if backend == "matplotlib":
-        options = {"loc": "outside right center", "frameon": False, "fontsize": font_size(backend)}
+        options = {"loc": "outside right upper", "frameon": False, "fontsize": font_size(backend)}
         legend = target.figure.legend(handles, labels, **options | kwargs)
         for handle in handles:
             handle.remove()
         return legend
     if backend == "bokeh":
-        from bokeh.models import Legend
-
+        # Bokeh's type stubs leave out the legend's items.
+        models = import_module("bokeh.models")
         items = [(label, [handle]) for label, handle in zip(labels, handles, strict=True)]
-        legend = Legend(items=items, **{"border_line_color": None, "spacing": 0} | kwargs)
+        legend = models.Legend(items=items, **{"border_line_color": None, "spacing": 0} | kwargs)
         target.add_layout(legend, "right")
         return legend
     if backend == "plotly":

@@ -23,7 +23,7 @@ def quantiles(x: np.ndarray, counts: np.ndarray, probs: np.typing.ArrayLike) -> 
 
 
 def representatives(x: np.ndarray, counts: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct values with their shares, or else `most` quantiles that stand for them."""
+    """Return the distinct values with their shares, or `most` quantiles that stand for them."""
     values, position = np.unique(x, return_inverse=True)
     shares = np.bincount(position, counts) / counts.sum()
     if len(values) <= most:
@@ -54,7 +54,7 @@ def choose_bins(x: np.ndarray, counts: np.ndarray, is_whole: bool) -> Bins:
         inside = x[(x >= first - 3 * (last - first)) & (x <= last + 3 * (last - first))]
         low, high = (inside.min(), inside.max()) if last > first else (low, high)
         if low == high:
-            low, high = low - (abs(low) or 1) / 2, high + (abs(low) or 1) / 2
+            low, high = low - abs(low) / 2, high + (abs(high) / 2 or 1)
         bins = Bins(np.linspace(low, high, number + 1))
         if is_whole:
             width = np.ceil((high - low + 1) / number)
@@ -79,7 +79,7 @@ def kaplan_meier(
         return _product_limit(np.where(is_left, limit, shifted), counts, side != AT_LEAST)
     if (side == AT_LEAST).any():
         raise ValueError(
-            "Kaplan-Meier has no curve for data that are censored from both sides at several limits."
+            "Kaplan-Meier has no curve for data censored from both sides at several limits."
         )
     values, below = _product_limit(-(x + is_whole * is_left), counts, side == EXACT)
     return -values[::-1], 1 - np.append(1, below[:-1])[::-1]

@@ -9,7 +9,6 @@ import pymc as pm
 import xarray as xr
 from arviz_base import rcParams
 from arviz_base.labels import BaseLabeller
-from arviz_base.utils import _var_names
 from arviz_plots import PlotCollection
 
 from pymc_nefsens.analysis.fit import Fit
@@ -18,10 +17,10 @@ from pymc_nefsens.graph.component_terms import Terms, read_terms
 from pymc_nefsens.graph.observed_rows import observed_name
 from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.labels.subsets import Draws, spaced
-from pymc_nefsens.plots.backends import LINE, Room, use_log_scale
+from pymc_nefsens.plots.backends import LINE, Room, set_ticks, use_log_scale
 from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals, component_colors
 from pymc_nefsens.plots.mixture_curves import Fitted
-from pymc_nefsens.plots.wording import extent
+from pymc_nefsens.plots.wording import extent, selected_names
 
 _VISUALS = {"data": [], "censored": [], "band": [], "mixture": [], "components": ["color"]}
 
@@ -120,7 +119,8 @@ def plot_mixture(
     if terms.k > 1:
         canvas.draw(
             "components", "line", curves.x, components,
-            key=lambda sel: f"component {sel['label']} × weight", color="B2", linestyle="C1", width=1.5,
+            key=lambda sel: f"component {sel['label']} × weight",
+            color="B2", linestyle="C1", width=1.5,
         )  # fmt: skip
     if curves.marks is not None:
         canvas.draw("data", "line", *curves.data, key="Kaplan-Meier", color="B2", width=1)
@@ -136,6 +136,9 @@ def plot_mixture(
         )
     if curves.is_log:
         use_log_scale(canvas.backend, canvas.panel(), "x", curves.x[0], curves.x[-1])
+    elif curves.is_counts:
+        ticks = curves.x[:: 1 + len(curves.x) * len(f"{curves.x[-1]:.0f}") // 30]
+        set_ticks(canvas.backend, canvas.panel(), "x", ticks, [f"{tick:.0f}" for tick in ticks])
     canvas.write("title", "\n".join(notes))
     canvas.write("xlabel", xlabel)
     canvas.write("ylabel", curves.ylabel)
@@ -150,10 +153,7 @@ def _chosen(draws: Draws, var_names: str | Sequence[str] | None, filter_vars: st
             "plot_mixture needs data observed from a nef.Mixture, a pm.Mixture or Categorical "
             "allocations, and the model's graph shows none."
         )
-    names = list(observed)
-    if var_names is not None:
-        asked = [var_names] if isinstance(var_names, str) else list(var_names)
-        names = _var_names(asked, xr.Dataset(dict.fromkeys(observed, 0)), filter_vars)
+    names = selected_names(list(observed), var_names, filter_vars)
     if len(names) != 1:
         raise ValueError(f"var_names must select one of the mixtures {list(observed)}.")
     return observed[names[0]]

@@ -31,13 +31,16 @@ class Curves(NamedTuple):
     is_log: bool
     marks: tuple[np.ndarray, np.ndarray] | None = None
     outside: int = 0
+    is_counts: bool = False
 
 
 class Fitted:
     """A univariate mixture with its data, and some draws at which to evaluate it."""
 
     def __init__(self, terms: Terms, draws: Values) -> None:
-        self.terms, self.draws, self.rows = terms, draws, read_rows(terms)
+        self.terms, self.draws = terms, draws
+        # From its limits on, a censored variable gives the mass beyond them in place of a density.
+        self.rows, self.lower, self.upper = read_rows(terms)
         self.is_whole = bool(np.issubdtype(terms.event[1], np.integer))
         self.exposures, self.shares = empirical.representatives(
             self.rows.exposure, self.rows.counts, _MOST_EXPOSURES
@@ -99,12 +102,19 @@ class Fitted:
         else:
             points = _POINTS // 2 if is_rate else _POINTS
             x = (np.geomspace if is_log else np.linspace)(shown[0], shown[-1], 2 * points + 1)[1::2]
+            # An even grid alone would step over a narrow component.
+            dense = empirical.quantiles(values, rows.counts, np.linspace(0, 1, points // 2)) + shift
+            x = np.union1d(x, dense.clip(x[0], x[-1]))
+            x = x[
+                (self.lower < (x - shift) * scale.min()) & ((x - shift) * scale.max() < self.upper)
+            ]
             parts = self._parts((x - shift) * scale, factor=scale.ravel())
             parts *= x * np.log(10) if is_log else 1
         xlabel = "{}" + " / exposure" * is_rate + (f" + {shift:g}" if shift else "")
         data = inside / rows.counts.sum() / widths, shown[:-1], shown[1:]
+        outside = round(rows.counts.sum() - inside.sum())
         return Curves(
-            x, parts, data, xlabel, ylabel, is_log, None, round(rows.counts.sum() - inside.sum())
+            x, parts, data, xlabel, ylabel, is_log, None, outside, ylabel == "probability"
         )
 
     def _survival(self) -> Curves:
@@ -112,11 +122,11 @@ class Fitted:
         values, survival = empirical.kaplan_meier(rows.x, rows.counts, rows.side, self.is_whole)
         is_log = bool(values[0] > 0) and empirical.is_skewed(rows.x, rows.counts)
         start = values[0]
-        if (rows.side == AT_MOST).any():
-            # At its lower limit, a censored variable gives the mass below in place of the tail.
-            start = start if self.is_whole else start + 1e-6 * (values[-1] - start)
-        elif 0 < start < values[-1] / 4 and not is_log:
-            start = 0.0
+        is_left = (rows.side == AT_MOST).any()
+        if start > 0 and not (is_left or is_log or values[-1] / 4 < start < values[-1]):
+            start = max(0.0, self.lower)
+        if start <= self.lower and not self.is_whole:
+            start += 1e-6 * (values[-1] - start or 1)
         x = (np.geomspace if is_log else np.linspace)(start, values[-1], _POINTS // 2)
         if self.is_whole:
             x = np.unique(np.round(x))
@@ -124,13 +134,12 @@ class Fitted:
         if self.is_whole and len(x) == np.ptp(x) + 1:
             x, parts = np.repeat([*x, x[-1] + 1], 2)[1:-1], np.repeat(parts, 2, axis=-1)
 
-        censored = np.unique(
-            rows.x[rows.side != EXACT] - self.is_whole * (rows.side[rows.side != EXACT] == AT_LEAST)
-        )
+        known = rows.x - self.is_whole * (rows.side == AT_LEAST)
+        censored = np.unique(known[rows.side != EXACT])
         censored = censored[spaced(len(censored), 100)]
         marks = censored, survival[np.searchsorted(values, censored).clip(max=len(values) - 1)]
         kept = spaced(len(values), _MOST_STEPS)
         corners = np.repeat([*values[kept], x[-1]], 2)[1:-1], np.repeat(survival[kept], 2)
-        if not (rows.side == AT_MOST).any():
+        if not is_left:
             corners = np.append([start, values[0]], corners[0]), np.append([1, 1], corners[1])
         return Curves(x, parts, corners, "{}", "probability of a larger value", is_log, marks)

@@ -7,7 +7,6 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from arviz_base.labels import BaseLabeller
-from arviz_base.utils import _var_names
 from arviz_plots import PlotCollection
 
 from pymc_nefsens.analysis.fit import as_index
@@ -19,7 +18,7 @@ from pymc_nefsens.labels.relabeling import relabel
 from pymc_nefsens.labels.subsets import flat, spaced
 from pymc_nefsens.plots.backends import LINE, Room, set_ticks, use_log_scale
 from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals, component_colors
-from pymc_nefsens.plots.wording import Wording, extent
+from pymc_nefsens.plots.wording import Wording, extent, selected_names
 
 _VISUALS = {"draws": ["color"], "chain_border": []}
 _STAGES = ["before", "after"]
@@ -100,8 +99,7 @@ def plot_relabeling(
     groups = {name: idata[name].to_dataset() for name in records}
     thinned = xr.DataTree.from_dict(groups | {"posterior": posterior.isel(draw=kept)})
     stages = record.before_and_after(thinned)
-    asked = [var_names] if isinstance(var_names, str) else var_names
-    names = _var_names(asked, stages[1], filter_vars) if asked is not None else list(stages[1])
+    names = selected_names(list(map(str, stages[1])), var_names, filter_vars)
     every = [
         _Row(label, draws, groups[group].attrs)
         for group, own in records.items()
@@ -138,7 +136,7 @@ def plot_relabeling(
                 panel = canvas.panel(quantity=i, stage=stage)
                 use_log_scale(canvas.backend, panel, "y", low[i], high[i])
     named = np.arange(chains)[:: chains // 9 + 1]
-    ticks = length * named + length // 2, posterior["chain"].values[named].astype(str)
+    ticks = length * named + length // 2, posterior["chain"].values[named].astype(str).tolist()
     for panel in canvas.collection.viz["plot"].values.ravel():
         set_ticks(canvas.backend, panel, "x", *ticks)
     thinning = f" ({x.size:,} of {chains * length:,})" if len(kept) < length else ""

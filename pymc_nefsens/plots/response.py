@@ -92,7 +92,7 @@ def plot_response(
     """
     options = plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
     canvas = Canvas("estimate", _VISUALS, *options)
-    names = list(quantity) if isinstance(quantity, list | tuple) else [quantity]
+    names: list[Any] = list(quantity) if isinstance(quantity, list | tuple) else [quantity]
     if values is not None:
         values = finite_numbers(values, "values").ravel()
         if not values.size:
@@ -128,7 +128,7 @@ def plot_response(
     _draw(canvas, found, estimate, np.nan if target is None else target)
     if target is not None:
         canvas.draw("target", "hline", target, key=f"target {target:g}", color="B2", width=1)
-        label = f"tipping point {tip:.3g}"
+        label = f"tipping point {float(f'{tip:.3g}'):g}"
         canvas.draw(
             "tipping_point",
             "scatter",

@@ -15,9 +15,11 @@ from pymc_nefsens.analysis.other_priors import InvalidSettingError, settable
 from pymc_nefsens.analysis.quantities import Functions, Quantities, single_quantity
 from pymc_nefsens.analysis.reweighting import ReweightingWarning, reweight
 from pymc_nefsens.analysis.selection import Catalogue
+from pymc_nefsens.analysis.verdicts import UNRELIABLE
 
-_POINTS = 31
+_POINTS = 25
 _REACH_IN_STEPS = 3
+_MOST_RETREATS = 18
 
 
 class Response(NamedTuple):
@@ -61,10 +63,11 @@ def response(
             [a.reshape(-1, a.shape[-1])[i] for a, (_, i) in zip(own, elements, strict=True)]
         )
 
-    slope, step = np.full(len(elements), np.nan), np.nan
+    slope, step, doubts = np.full(len(elements), np.nan), np.nan, np.array("")
     if not varied.refusal:
         sens = sensitivity(idata, model=model, hyperparameters=[hyperparameter], **selection)
         slope, step = table(sens["derivative"])[:, 0], sens["hyperparameters"]["step"].item()
+        doubts = np.where(table(sens["verdict"]) == UNRELIABLE, table(sens["reason"]), "")[:, 0]
     if values is None:
         scale = step if 0 < step < np.inf else abs(varied.value) / 4 or 1.0
         ends = [_reach(at, varied.value, side * scale) for side in (-1, 1)]
@@ -78,7 +81,7 @@ def response(
     found = at(settings)
 
     # Pareto k is noisy, so a setting that passes beyond one that failed is not trusted either.
-    messages = found["diagnostics"]["message"].values
+    messages = np.asarray(found["diagnostics"]["message"])
     if messages[current]:
         raise ValueError(f"These draws cannot be reweighted: {messages[current]}.")
     failed = np.flatnonzero(messages != "")
@@ -88,6 +91,7 @@ def response(
     mask[reliable] = 1
     estimate, mcse = (table(found[group]) * mask for group in ("estimate", "mcse"))
     reasons = table(found["reason"])[:, current]
+    reasons = np.where(reasons == "", doubts, reasons)
     return Response(elements, settings, current, reliable, estimate, mcse, slope, reasons)
 
 
@@ -118,7 +122,7 @@ def _selected(
     most = rcParams["plot.max_subplots"] or np.inf
     if not 0 < len(elements) <= most:
         raise ValueError(
-            f"{list(names)} selects {len(elements):,} quantities, but there is room for 1 to {most} "
+            f"{list(names)} selects {len(elements):,} quantities, but 1 to {most} fit as "
             "panels (rcParams['plot.max_subplots']). Name single elements, or use coords=."
         )
     return {"var_names": owners, "quantities": own, "coords": coords}, elements
@@ -139,11 +143,14 @@ def _reach(at: Callable[[Any], xr.DataTree], start: float, step: float) -> float
         # Most ranges end at 0, which may lie a tiny part of a step away.
         distance = -0.98 * start if abs(start) <= abs(distance) else distance
         failed = _fails(at, start + distance)
-    for _ in range(30):
+    widest = 0.0
+    for _ in range(_MOST_RETREATS):
         if failed is False:
-            break
+            return start + distance
         nearer = _fails(at, start + distance / 1.5)
         if failed and nearer is False:
-            break
+            return start + distance
+        widest = widest or (distance if failed else 0.0)
         distance, failed = distance / 1.5, nearer
-    return start if failed is None else start + distance
+    # Nothing on this side is reliable, and the plot should have room to say so.
+    return start + widest / 2

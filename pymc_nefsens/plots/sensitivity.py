@@ -21,7 +21,7 @@ _VISUALS = {"point": ["color", "marker"], "interval": ["color"], "threshold": []
 # Colours that the colour-blind tell apart, and ArviZ's triangle, diamond, circle and cross.
 _COLORS = {SENSITIVE: "#d55e00", UNDECIDED: "#cc79a7", ROBUST: "#0072b2", UNRELIABLE: "#777777"}
 _MARKERS = ["C2", "C4", "C0", "C3"]
-_NAME_WIDTH = 60
+_NAME_WIDTH = 70
 _ROWS = "quantity by hyperparameter"
 
 
@@ -97,7 +97,7 @@ def plot_sensitivity(
     )
     y = xr.DataArray(np.arange(len(rows))[::-1], dims="row")
     characters, lines = extent(labels)
-    height = max(120, len(rows) * (lines * LINE + 4))
+    height = max(140, len(rows) * (lines * (LINE + 3) + 1))
     room = Room(440, height, characters * CHARACTER + 60, (extent([title])[1] + 1) * LINE, 170)
     canvas.open(x, room, overlay="verdict", color=list(_COLORS.values()), marker=_MARKERS)
 
@@ -108,7 +108,9 @@ def plot_sensitivity(
         for a in xr.broadcast(ends, y.where(ends.notnull()))
     )
     canvas.draw("interval", "line", *joined, color="B2", width=1.5)
-    canvas.draw("point", "scatter", x, y, key=lambda sel: sel.get("verdict"), color="B1", size=8)
+    canvas.draw(
+        "point", "scatter", x, y, key=lambda sel: sel["verdict"], color="B1", size=8, width=1.5
+    )
     span = [-0.7, len(rows) - 0.3]
     canvas.draw("zero", "line", [0, 0], span, color="B3", width=0.6)
     canvas.draw(

@@ -3,12 +3,13 @@
 import html
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from arviz_base.labels import BaseLabeller
+from arviz_base.utils import _var_names
 
 _WORD_JOINER = "\u2060"
 
@@ -32,7 +33,7 @@ class Wording:
         return text
 
     def name(
-        self, name: str, width: int, array: Any = None, index: Mapping[Any, int] | None = None
+        self, name: str, width: int, array: Any = None, index: Mapping[Any, Any] | None = None
     ) -> str:
         """Label a variable, or the part of `array` at the positions in `index`."""
         isel = dict(index or {})
@@ -47,6 +48,16 @@ class Wording:
         """Label an element of a result's quantity, given its flat position."""
         index = dict(zip(array.dims, np.unravel_index(position, array.shape), strict=True))
         return self.name(array.attrs.get("label", str(array.name)), width, array, index)
+
+
+def selected_names(
+    names: list[str], var_names: str | Sequence[str] | None, filter_vars: Any
+) -> list[str]:
+    """Select among some names as ArviZ does."""
+    if var_names is None:
+        return names
+    asked = [var_names] if isinstance(var_names, str) else list(var_names)
+    return list(map(str, _var_names(asked, xr.Dataset(dict.fromkeys(names, 0)), filter_vars) or ()))
 
 
 def extent(labels: list[str]) -> tuple[int, int]:

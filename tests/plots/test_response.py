@@ -1,0 +1,90 @@
+import numpy as np
+import pymc as pm
+import pytest
+
+import pymc_nefsens as nef
+from tests.plots.drawn import BACKENDS, assert_legible, normal_means, points, posterior, texts
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return normal_means()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_curve_tangent_and_tipping_point(fit, backend):
+    model, idata = fit
+    pc = nef.plot_response(idata, "mu[b]", "mu.sigma", model=model, target=1.2, backend=backend)
+    sigma, mean = points(pc, "curve")
+    near = (sigma > 0.6) & (sigma < 1.3)
+    assert near.sum() > 3
+    np.testing.assert_allclose(mean[near], 3 / (1 + sigma[near] ** -2), atol=0.05)
+    x, y = points(pc, "tangent")
+    np.testing.assert_allclose(np.diff(y) / np.diff(x), 1.5, rtol=0.06)
+    np.testing.assert_allclose(points(pc, "current").ravel(), [1, 1.5], atol=0.02)
+    np.testing.assert_allclose(
+        points(pc, "tipping_point").ravel(), [(2 / 3) ** 0.5, 1.2], atol=0.02
+    )
+
+
+def test_the_curve_stops_where_the_weights_fail(fit):
+    model, idata = fit
+    values = [-12, -0.5, 0.5, 12]
+    pc = nef.plot_response(idata, "mu[a]", "mu.mu", model=model, values=values, backend="none")
+    assert points(pc, "curve")[0].tolist() == [-0.5, 0, 0.5]
+    spans = [pc.get_viz("unreliable", side=side) for side in ("below", "above")]
+    assert [(span["xmin"], span["xmax"]) for span in spans] == [(-12, -0.5), (0.5, 12)]
+    band = pc.get_viz("band")
+    # Under the present prior the error is that of a mean of 20,000 independent draws.
+    half_width = (band["y_top"] - band["y_bottom"])[1] / 2
+    np.testing.assert_allclose(half_width, 1.96 * (0.5 / 20_000) ** 0.5, rtol=0.25)
+
+
+def test_each_panel_shows_its_own_quantity(fit):
+    model, idata = fit
+    twice = {"twice": lambda p: 2 * p["mu"]}
+    pc = nef.plot_response(
+        idata,
+        ["twice", "mu[a]"],
+        "mu.mu",
+        model=model,
+        quantities=twice,
+        values=[0.2],
+        backend="none",
+    )
+    for i, (title, mean) in enumerate([("twice[a]", 1.2), ("twice[b]", 3.2), ("mu[a]", 0.6)]):
+        assert pc.get_viz("title", quantity=i)["string"] == title
+        np.testing.assert_allclose(points(pc, "curve", quantity=i)[1, -1], mean, atol=0.04)
+
+
+def test_a_bound_has_a_curve_on_the_side_where_the_support_shrinks():
+    with pm.Model() as model:
+        pm.Uniform("u", 0, 2)
+    idata = posterior(u=np.random.default_rng(0).uniform(0, 2, (4, 2000)))
+    pc = nef.plot_response(idata, "u", "u.upper", model=model, backend="none")
+    assert pc.get_viz("unreliable", side="above")["xmax"] > 2.2
+    upper, mean = points(pc, "curve")
+    assert upper[0] < 1.5 and upper[-1] == 2
+    np.testing.assert_allclose(mean, upper / 2, atol=0.03)
+
+
+def test_chains_that_disagree_are_marked(fit):
+    model, idata = fit
+    idata = idata.copy(deep=True)
+    idata["posterior"]["mu"].values[0] += 2
+    with pytest.warns(UserWarning, match="disagree"):
+        pc = nef.plot_response(idata, "mu[a]", "mu.mu", model=model, values=[0.1], backend="none")
+    assert texts(pc, "title") == ["mu[a]\n(unreliable)"]
+
+
+def test_many_long_names_are_legible():
+    model, idata = normal_means(
+        "_cost $^{", [f"a rather long name for $ward {i}" for i in range(10)], 500
+    )
+    assert_legible(nef.plot_response(idata, "_cost $^{", "_cost $^{.mu", model=model, values=[0.1]))
+
+
+def test_too_many_panels_are_refused():
+    model, idata = normal_means(labels=range(41), draws=10)
+    with pytest.raises(ValueError, match="41 quantities"):
+        nef.plot_response(idata, "mu", "mu.mu", model=model)
