@@ -10,6 +10,8 @@ release = pymc_nefsens.__version__
 extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
 html_theme = "furo"
 html_show_copyright = False
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
 
 default_role = "py:obj"
 autodoc_typehints = "none"
