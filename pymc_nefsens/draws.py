@@ -67,7 +67,7 @@ def read_unconstrained(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
     """
     posterior = idata["posterior"].to_dataset()
     names = {value.name for value in model.value_vars} - {rv.name for rv in model.free_RVs}
-    found = {}
+    found: dict[str, xr.Variable] = {}
     for group in ("unconstrained_posterior", "posterior"):
         if group not in idata.children:
             continue

@@ -28,7 +28,7 @@ def batch_sums(series: np.ndarray) -> np.ndarray:
 
 
 def product_sums(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return the batch sums of all products of two sets of series, as (left, right, chain, batch)."""
+    """Return the batch sums of every product of two series, as (left, right, chain, batch)."""
     products = in_batches(left).transpose(1, 2, 0, 3) @ in_batches(right).transpose(1, 2, 3, 0)
     return np.ascontiguousarray(products.transpose(2, 3, 0, 1))
 

@@ -34,7 +34,7 @@ class Columns:
     @classmethod
     def of(cls, draws: np.ndarray) -> Self:
         """Return a view of an array of shape (chain, draw, ...)."""
-        table = cls(*draws.shape[:2], 0)
+        table = cls(draws.shape[0], draws.shape[1], 0)
         table.width = draws[0, 0].size
         table._tiles = [(i, slice(0, table.length), chain) for i, chain in enumerate(draws)]
         return table

@@ -12,7 +12,8 @@ from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.direct import moved_columns, strangers
 from pymc_nefsens.analysis.effects import Effects, Question
 from pymc_nefsens.analysis.fit import Fit
-from pymc_nefsens.analysis.quantities import Functions, Quantities, VarNames
+from pymc_nefsens.analysis.names import Filter, VarNames
+from pymc_nefsens.analysis.quantities import Functions, Quantities
 from pymc_nefsens.analysis.score_table import score_table
 from pymc_nefsens.analysis.selection import Hyperparameter, choose
 from pymc_nefsens.analysis.statistics import STATISTICS
@@ -25,7 +26,7 @@ def sensitivity(
     *,
     model: pm.Model | None = None,
     var_names: VarNames = None,
-    filter_vars: str | None = None,
+    filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     quantities: Functions | None = None,
     hyperparameters: str | Sequence[str] | None = None,
@@ -102,7 +103,8 @@ def sensitivity(
     step_of |= default_steps(fit, catalogue, [h for h in chosen if h not in step_of])
     question = Question(stat, prob, threshold, np.array([step_of[h] for h in chosen]))
     effects = Effects(question, scores, moved_columns(asked, catalogue, chosen))
-    shared = verdicts.joined(verdicts.sampler_doubt(fit), [_label_doubt(fit, h) for h in chosen])
+    by_label = np.array([_label_doubt(fit, h) for h in chosen], object)
+    shared = verdicts.joined(verdicts.sampler_doubt(fit), by_label)
     is_direct = np.array([bool(catalogue.parts.deterministics[h.source.name]) for h in chosen])
     label_doubts, added = asked.label_doubts(), strangers(fit)
     results = {
@@ -153,6 +155,6 @@ def _check_question(stat: str, prob: float | None, threshold: float) -> None:
 
 
 def _label_doubt(fit: Fit, hyperparameter: Hyperparameter) -> str:
-    """A share of a common hyperparameter belongs to a component, and so depends on the labels."""
+    """Doubt one component's share of a hyperparameter wherever its label is doubted."""
     variable = hyperparameter.source.variable or ""
     return fit.labelled.doubts.get(variable, "") if hyperparameter.is_part else ""

@@ -48,7 +48,8 @@ def recomputed(
 ) -> xr.Dataset:
     """Return draws in memory with the Deterministics that other values of sources give."""
     draws = {n: posterior[n].values.reshape(-1, *posterior[n].shape[2:]) for n in fit.free}
-    values, new = catalogue.values | dict(changes), {}
+    values = catalogue.values | dict(changes)
+    new: dict[str, np.ndarray] = {}
     for source in changes:
         if catalogue.parts.deterministics[source.name]:
             new |= deterministics(fit.model, catalogue.parts, source, draws, values)
@@ -91,16 +92,15 @@ def moved_columns(
                 with np.errstate(all="ignore"):
                     sides.append(quantities.evaluate(posterior, names[i]))
             for name in names[i]:
-                up, down = _either_side(*(s[name].values.astype(float) for s in sides), wide / tiny)
+                up, down = _either_side([s[name].values.astype(float) for s in sides], wide / tiny)
                 piece.write(above[name], up)
                 piece.write(below[name], down)
     return moved
 
 
-def _either_side(
-    far_up: np.ndarray, far_down: np.ndarray, up: np.ndarray, down: np.ndarray, ratio: float
-) -> tuple[np.ndarray, np.ndarray]:
+def _either_side(sides: list[np.ndarray], ratio: float) -> tuple[np.ndarray, np.ndarray]:
     """Follow the tangent out to the wide shift, but for the draws in which the quantity jumps."""
+    far_up, far_down, up, down = sides
     with np.errstate(invalid="ignore"):
         centre, rise = (up + down) / 2, ratio * (up - down)
         far_rise = far_up - far_down

@@ -1,4 +1,4 @@
-"""The draws that an analysis works on: checked, relabelled, and narrowed to the user's selection."""
+"""The draws that an analysis works on: checked, relabelled and narrowed to a selection."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.analysis.names import as_index
 from pymc_nefsens.draws import SAMPLE_DIMS, Block, blocks, read_posterior, read_unconstrained
 from pymc_nefsens.graph.dependence import transformed_names
 from pymc_nefsens.labels.relabeling import consistent_labels
@@ -20,7 +21,7 @@ class Fit:
     ) -> None:
         self.model = model
         self.free = [rv.name for rv in model.free_RVs]
-        self._chosen = {dim: as_index(coords[dim]) for dim in SAMPLE_DIMS if dim in (coords or {})}  # type: ignore[index]
+        self._chosen = {d: as_index(c) for d, c in (coords or {}).items() if d in SAMPLE_DIMS}
         posterior = read_posterior(idata, model)
         self.labelled = consistent_labels(idata, model)
         if self.labelled.idata is not idata:
@@ -56,12 +57,13 @@ class Fit:
         idata = self.labelled.idata
         if "sample_stats" not in idata.children or "diverging" not in idata["sample_stats"]:
             return 0, 0.0
-        diverging = idata["sample_stats"]["diverging"]
-        kept = {d: np.intersect1d(self.posterior[d], diverging[d]) for d in SAMPLE_DIMS}
-        if all(len(labels) == self.posterior.sizes[dim] for dim, labels in kept.items()):
-            diverging = (
-                diverging.sel(kept) if diverging.size > self.chains * self.length else diverging
-            )
+        diverging = idata["sample_stats"].to_dataset()["diverging"]
+        # The posterior may have been narrowed without the other groups.
+        if diverging.size > self.chains * self.length and set(SAMPLE_DIMS) <= set(
+            diverging.indexes
+        ):
+            kept = {dim: self.posterior[dim] for dim in SAMPLE_DIMS}
+            diverging = diverging.reindex(kept, fill_value=False)
         count = int(np.count_nonzero(diverging.values))
         return count, count / diverging.size
 
@@ -72,14 +74,3 @@ class Fit:
             if draws.dtype.kind == "f" and (draws[:, 0].values != draws[:, -1].values).any():
                 return False
         return any(self.posterior[name].dtype.kind == "f" for name in self.free)
-
-    def relabelled(self) -> set[str]:
-        """Return the free variables whose components were given consistent labels."""
-        return {
-            n for mixture, group in self.labelled.mixtures if group for n in mixture.layout.names
-        }
-
-
-def as_index(selection: Any) -> Any:
-    """Turn a single label into a list, so that selecting by it keeps the dimension."""
-    return selection if isinstance(selection, slice) or np.ndim(selection) else [selection]

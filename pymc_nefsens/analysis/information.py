@@ -54,7 +54,7 @@ def _normal_means(cov: np.ndarray, **_: Any) -> Information:
 
 
 def _conjugate(by_m: bool) -> Callable[..., np.ndarray]:
-    """The log-density is linear in `m` and in `mu0` but for log K, so this is -d² log K."""
+    """Return -d² log K, since the rest of the log-density is linear in `m` and in `mu0`."""
 
     def information(m: np.ndarray, mu0: np.ndarray, parameter: np.ndarray, family: Any) -> Any:
         from pymc_nefsens.numerics import array_math
@@ -80,12 +80,11 @@ def _over_square(constant: float, scale: str) -> Callable[..., np.ndarray]:
     return lambda **parameters: constant / parameters[scale] ** 2
 
 
+_NORMALS = ("Normal", "LogNormal", "LogitNormal")
+_WITH_NORMAL_SCALE = ("HalfNormal", "ZeroSumNormal", "AutoRegressive", "ICAR")
 _SCALARS: dict[str, Callable[..., np.ndarray]] = {
-    **{f"{law}.mu": _over_square(1, "sigma") for law in ("Normal", "LogNormal", "LogitNormal")},
-    **{
-        f"{law}.sigma": _over_square(2, "sigma")
-        for law in "Normal LogNormal LogitNormal HalfNormal ZeroSumNormal AutoRegressive ICAR".split()  # noqa: SIM905
-    },
+    **{f"{law}.mu": _over_square(1, "sigma") for law in _NORMALS},
+    **{f"{law}.sigma": _over_square(2, "sigma") for law in (*_NORMALS, *_WITH_NORMAL_SCALE)},
     "Cauchy.alpha": _over_square(0.5, "beta"),
     "Cauchy.beta": _over_square(0.5, "beta"),
     "HalfCauchy.beta": _over_square(0.5, "beta"),
@@ -114,7 +113,4 @@ _SCALARS: dict[str, Callable[..., np.ndarray]] = {
     "ConjugatePrior.m": _conjugate(by_m=True),
     "ConjugatePrior.mu0": _conjugate(by_m=False),
 }
-_VECTORS: dict[str, Callable[..., Information]] = {
-    "Dirichlet.a": _dirichlet,
-    "MvNormal.mu": _normal_means,
-}
+_VECTORS: dict[str, Any] = {"Dirichlet.a": _dirichlet, "MvNormal.mu": _normal_means}

@@ -1,10 +1,16 @@
-"""Names for the elements of arrays, and for variables inside a `DataTree`."""
+"""How variables and their elements are named, and selected by name."""
 
 import difflib
 from collections.abc import Collection, Sequence
 from itertools import product
+from typing import Any, Literal
 
+import numpy as np
 import xarray as xr
+from arviz_base.utils import _var_names
+
+type VarNames = str | Sequence[str] | None
+type Filter = Literal["like", "regex"] | None
 
 
 def element_names(name: str, axes: Sequence[Sequence]) -> list[str]:
@@ -26,6 +32,16 @@ def labelled_elements(array: xr.DataArray) -> list[str]:
 def stored_name(name: str) -> str:
     """Return a name that a `DataTree` accepts, for which "/" would separate groups."""
     return name.replace("/", "\N{DIVISION SLASH}")
+
+
+def selected_names(dataset: xr.Dataset, var_names: Sequence[str], filter_vars: Filter) -> list[str]:
+    """Select variables as ArviZ does: by name, by pattern, or by "~" to exclude."""
+    return [str(name) for name in _var_names(list(var_names), dataset, filter_vars) or ()]
+
+
+def as_index(selection: Any) -> Any:
+    """Turn a single label into a list, so that selecting by it keeps the dimension."""
+    return selection if isinstance(selection, slice) or np.ndim(selection) else [selection]
 
 
 def unknown_name(what: str, name: object, known: Collection[str]) -> ValueError:

@@ -1,20 +1,28 @@
 """The quantities of an analysis: variables of the posterior, and the user's functions of it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from arviz_base.utils import _var_names
 
 from pymc_nefsens.analysis.columns import Columns
-from pymc_nefsens.analysis.fit import Fit, as_index
-from pymc_nefsens.analysis.names import element_names, labelled_elements, stored_name, unknown_name
+from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.names import (
+    Filter,
+    VarNames,
+    as_index,
+    element_names,
+    labelled_elements,
+    selected_names,
+    stored_name,
+    unknown_name,
+)
 from pymc_nefsens.draws import SAMPLE_DIMS, blocks
 from pymc_nefsens.graph.dependence import transformed_names
 
 type Functions = Mapping[str, Callable[[xr.Dataset], xr.DataArray]]
-type VarNames = str | Sequence[str] | None
 
 MOST_RESULTS = 10_000_000
 
@@ -39,7 +47,7 @@ class Quantities:
         self,
         fit: Fit,
         var_names: VarNames = None,
-        filter_vars: str | None = None,
+        filter_vars: Filter = None,
         coords: Mapping[str, Any] | None = None,
         functions: Functions | None = None,
         positions: Mapping[Any, Sequence[int]] | None = None,
@@ -59,7 +67,7 @@ class Quantities:
         if fit.is_lazy:
             self._require_drawwise(first, found)
         self._found = None if fit.is_lazy else found
-        self.templates = {name: _template(name, draws) for name, draws in found.items()}
+        self.templates = _templates(found)
         self.width = sum(template.size for template in self.templates.values())
         dims = {dim for template in self.templates.values() for dim in template.dims}
         if unknown := set(self.coords) - dims - set(fit.posterior.dims):
@@ -176,7 +184,7 @@ def single_quantity(fit: Fit, label: str, functions: Functions | None) -> tuple[
         if label.replace(", ", ",") in squeezed:
             i = squeezed.index(label.replace(", ", ","))
             index = np.unravel_index(i, template.shape)
-            element = {dim: [at] for dim, at in zip(template.dims, index, strict=True)}
+            element = {dim: [int(at)] for dim, at in zip(template.dims, index, strict=True)}
             return Quantities(fit, [name], functions=own, positions=element), labels[i]
     raise unknown_name("single quantity", label, labels)
 
@@ -194,7 +202,7 @@ def _checked(functions: Functions | None, posterior: xr.Dataset) -> Functions:
     return functions or {}
 
 
-def _selected(fit: Fit, var_names: VarNames, filter_vars: str | None, own: Functions) -> list[str]:
+def _selected(fit: Fit, var_names: VarNames, filter_vars: Filter, own: Functions) -> list[str]:
     """Select as ArviZ does. Transformed values count only when they are named."""
     posterior = fit.posterior
     numeric = [
@@ -208,7 +216,7 @@ def _selected(fit: Fit, var_names: VarNames, filter_vars: str | None, own: Funct
         return []
     hidden = set(transformed_names(fit.model).values()) - set(wanted or ())
     visible = [name for name in numeric if name not in hidden]
-    return visible if wanted is None else _var_names(wanted, posterior[visible], filter_vars)
+    return visible if wanted is None else selected_names(posterior[visible], wanted, filter_vars)
 
 
 def _applied(name: str, function: Callable, posterior: xr.Dataset) -> xr.DataArray:
@@ -230,11 +238,23 @@ def _applied(name: str, function: Callable, posterior: xr.Dataset) -> xr.DataArr
     return draws.transpose(*SAMPLE_DIMS, ...)
 
 
-def _template(name: str, draws: xr.DataArray) -> xr.DataArray:
-    """Drop the draws, and the scalar coordinates that a selection such as `isel` leaves behind."""
-    dims = draws.dims[2:]
-    coords = {dim: draws[dim].values for dim in dims if dim in draws.coords}
-    return xr.DataArray(np.broadcast_to(0.0, draws.shape[2:]), coords, dims, name)
+def _templates(found: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    """Drop the draws, and the scalar coordinates that a selection such as `isel` leaves behind.
+
+    A dimension that an earlier quantity has with other labels, as after `diff`, gets a new name.
+    """
+    templates = {}
+    seen: dict[Hashable, pd.Index] = {}
+    for name, draws in found.items():
+        dims, coords = [], {}
+        for dim in draws.dims[2:]:
+            labels = draws.get_index(dim)
+            is_own = not seen.setdefault(dim, labels).equals(labels)
+            dims.append(f"{stored_name(name)}_{dim}" if is_own else dim)
+            if dim in draws.coords:
+                coords[dims[-1]] = labels.values if labels.nlevels == 1 else list(map(str, labels))
+        templates[name] = xr.DataArray(np.broadcast_to(0.0, draws.shape[2:]), coords, dims, name)
+    return templates
 
 
 def _same(one: xr.DataArray, other: xr.DataArray) -> bool:

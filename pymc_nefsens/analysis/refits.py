@@ -1,7 +1,9 @@
 """Sample again under settings that reweighting cannot reach."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -10,15 +12,25 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.analysis.fit import Fit
-from pymc_nefsens.analysis.other_priors import Estimates, Setting, doubts_about, weighted_means
+from pymc_nefsens.analysis.other_priors import (
+    Changes,
+    Estimates,
+    Setting,
+    doubts_about,
+    weighted_means,
+)
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.selection import Catalogue
 from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.graph.conjugate import read_conjugate_mixture
 from pymc_nefsens.graph.rebuilding import changed_model
+from pymc_nefsens.graph.scores import log_density
 from pymc_nefsens.labels.relabeling import relabel_like
 from pymc_nefsens.sampling.entry import sample
 
 type Refit = tuple[Estimates, dict[str, np.ndarray]]
+
+_NOT_EXCHANGEABLE = "no refit can tie a prior to a label that is assigned afterwards"
 
 
 def refitted(
@@ -30,36 +42,55 @@ def refitted(
     sample_kwargs: Mapping[str, Any],
 ) -> list[Refit]:
     """Return the estimates under each setting from a fit of its own, and the doubts about them."""
-    models = [changed_model(asked.fit.model, catalogue.changed(setting)) for setting in settings]
+    changes = [catalogue.changed(setting) for setting in settings]
+    models = [changed_model(asked.fit.model, change) for change in changes]
     # The number of chains is fixed, since by default it follows the number of cores.
     options = {"chains": 4, "progressbar": False, **sample_kwargs, "relabel": False}
-    if executor is None:
-        fits = (
-            sample(model=m, random_seed=s, **options) for m, s in zip(models, seeds, strict=True)
-        )
-        return [_estimates(asked, model, idata) for model, idata in zip(models, fits, strict=True)]
+    with closing(_fits(models, seeds, executor, options)) as fits:
+        triples = zip(models, changes, fits, strict=True)
+        return [_estimates(asked, catalogue, *triple) for triple in triples]
+
+
+def _fits(
+    models: Sequence[pm.Model], seeds: Sequence[int], executor: Executor | None, options: dict
+) -> Generator[xr.DataTree]:
+    """Yield each model's draws. The compiled sampler hands its chains to the executor itself."""
+    jobs = list(zip(models, seeds, strict=True))
+    if executor is None or read_conjugate_mixture(models[0]):
+        yield from (sample(model=m, random_seed=s, executor=executor, **options) for m, s in jobs)
+        return
     # A worker may not start processes, and the standard pickle cannot carry a model.
-    jobs = [cloudpickle.dumps((model, {"cores": 1} | options)) for model in models]
-    futures = [executor.submit(_sample_pickled, *job) for job in zip(jobs, seeds, strict=True)]
-    try:
-        return [_estimates(asked, m, f.result()) for m, f in zip(models, futures, strict=True)]
-    finally:
-        for future in futures:
-            future.cancel()
+    options = {"cores": 1} | options
+    tasks = [partial(sample, model=m, random_seed=s, **options) for m, s in jobs]
+    yield from executor.map(_call_pickled, map(cloudpickle.dumps, tasks))
 
 
-def _sample_pickled(job: bytes, seed: int) -> xr.DataTree:
-    model, options = cloudpickle.loads(job)
-    return sample(model=model, random_seed=seed, **options)
+def _call_pickled(task: bytes) -> xr.DataTree:
+    return cloudpickle.loads(task)()
 
 
-def _estimates(asked: Quantities, model: pm.Model, idata: xr.DataTree) -> Refit:
+def _estimates(
+    asked: Quantities, catalogue: Catalogue, model: pm.Model, changes: Changes, idata: xr.DataTree
+) -> Refit:
     first = asked.fit
-    fit = Fit(relabel_like(idata, first.labelled.idata, model), model)
+    labelled = relabel_like(idata, first.labelled.idata, model)
+    before, after = (_log_densities(catalogue, changes, draws) for draws in (idata, labelled))
+    if not np.allclose(before, after, equal_nan=True):
+        return Estimates(message=_NOT_EXCHANGEABLE), {}
+    fit = Fit(labelled, model)
     fit.posterior = _laid_out_like(fit.posterior, first.posterior)
     again = Quantities(fit, asked.variables, None, asked.coords, asked.functions)
     tables, size = again.columns(), (fit.chains, fit.length)
     return weighted_means(tables, np.full(size, 1 / np.prod(size))), doubts_about(again, tables)
+
+
+def _log_densities(catalogue: Catalogue, changes: Changes, idata: xr.DataTree) -> np.ndarray:
+    """Return the sum of the changed terms, which relabelling must leave as it is."""
+    model, values = catalogue.model, catalogue.values | dict(changes)
+    posterior = idata["posterior"].to_dataset()
+    draws = {rv.name: np.concatenate(posterior[rv.name].values) for rv in model.free_RVs}
+    terms = catalogue.parts.terms_of(changes)
+    return np.sum([log_density(model, term, draws, values) for term in terms], axis=0)
 
 
 def _laid_out_like(posterior: xr.Dataset, first: xr.Dataset) -> xr.Dataset:

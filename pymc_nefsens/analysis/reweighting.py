@@ -12,7 +12,7 @@ import xarray as xr
 
 from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.fit import Fit
-from pymc_nefsens.analysis.names import stored_name
+from pymc_nefsens.analysis.names import Filter, VarNames, stored_name
 from pymc_nefsens.analysis.other_priors import (
     Estimates,
     Reweighter,
@@ -21,7 +21,7 @@ from pymc_nefsens.analysis.other_priors import (
     doubts_about,
     settable,
 )
-from pymc_nefsens.analysis.quantities import Functions, Quantities, VarNames
+from pymc_nefsens.analysis.quantities import Functions, Quantities
 from pymc_nefsens.analysis.selection import Catalogue
 from pymc_nefsens.analysis.table import FORMAT_VERSION
 from pymc_nefsens.inputs import finite_numbers
@@ -39,7 +39,7 @@ def reweight(
     *,
     model: pm.Model | None = None,
     var_names: VarNames = None,
-    filter_vars: str | None = None,
+    filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     quantities: Functions | None = None,
     refit: bool = False,
@@ -95,7 +95,7 @@ def reweight(
     model = pm.modelcontext(model)
     if not isinstance(settings, Mapping) or not settings:
         raise ValueError(f"settings must map hyperparameters to lists of values, not {settings!r}.")
-    if executor is not None and not hasattr(executor, "submit"):
+    if executor is not None and not isinstance(executor, Executor):
         raise TypeError(f"executor must be a concurrent.futures.Executor, but it is {executor!r}.")
     catalogue = Catalogue(model, list(settings))
     rows = _read_settings(catalogue, settings)
@@ -112,16 +112,17 @@ def reweight(
             estimates.errors.pop(name, None)
     doubts = [first_doubts] * len(rows)
 
-    again = [i for i, own in enumerate(found) if refit and _can_refit(asked.fit, rows[i], own)]
+    again = [i for i, own in enumerate(found) if refit and own.message]
     if again:
         from pymc_nefsens.analysis.refits import refitted
 
         seeds = np.random.default_rng(random_seed).integers(2**30, size=len(rows))[again].tolist()
         arguments = [rows[i] for i in again], seeds, executor, sample_kwargs or {}
-        for i, (new, doubts[i]) in zip(again, refitted(asked, catalogue, *arguments), strict=True):
-            found[i].means, found[i].errors = new.means, new.errors
+        for i, (new, own) in zip(again, refitted(asked, catalogue, *arguments), strict=True):
+            found[i].means, found[i].errors, doubts[i] = new.means, new.errors, doubts[i] | own
+            found[i].message += f", and {new.message}" if new.message else ""
     _warn(rows, found, doubts, refit)
-    return _as_tree(asked, rows, found, doubts, again)
+    return _as_tree(asked, rows, found, doubts, [i for i in again if found[i].means])
 
 
 def _read_settings(catalogue: Catalogue, settings: Mapping[str, Any]) -> list[Setting]:
@@ -137,16 +138,6 @@ def _read_settings(catalogue: Catalogue, settings: Mapping[str, Any]) -> list[Se
         if one.source is other.source and np.intersect1d(one.entries, other.entries).size:
             raise ValueError(f"settings sets the same number as {one.name!r} and {other.name!r}.")
     return [{h: float(values[i]) for h, values in columns.items()} for i in range(shape[0])]
-
-
-def _can_refit(fit: Fit, setting: Setting, estimates: Estimates) -> bool:
-    """Tell whether a refit is needed, and would answer the same question."""
-    if estimates.message and any(
-        h.is_part and h.source.variable in fit.relabelled() for h in setting
-    ):
-        estimates.message += ", and no refit can tie a prior to a label that is assigned afterwards"
-        return False
-    return bool(estimates.message)
 
 
 def _warn(

@@ -17,7 +17,8 @@ from pymc_nefsens.graph.terms import Term
 
 def score_table(fit: Fit, catalogue: Catalogue, chosen: Sequence[Hyperparameter]) -> Columns:
     """Return one column per hyperparameter. A draw on the edge of its space has a score of NaN."""
-    summed, by_element = defaultdict(list), defaultdict(list)
+    summed: dict[Source, list[int]] = defaultdict(list)
+    by_element: dict[Source, list[int]] = defaultdict(list)
     for column, hyperparameter in enumerate(chosen):
         group = summed if hyperparameter.element is None else by_element
         group[hyperparameter.source].append(column)
@@ -33,7 +34,7 @@ def score_table(fit: Fit, catalogue: Catalogue, chosen: Sequence[Hyperparameter]
         size = block.draws.stop - block.draws.start
         result = np.zeros((len(chosen), size))
         for term in terms:
-            sources: list[Source] = [source for source in term.sources if source in summed]
+            sources = [source for source in term.sources if source in summed]
             logp, *gradients = scores(fit.model, term, sources, block.values, catalogue.values)
             unusable = np.where(usable_draws(fit, catalogue, term, block, logp), 0, np.nan)
             for source, gradient in zip(sources, gradients, strict=True):
@@ -41,7 +42,7 @@ def score_table(fit: Fit, catalogue: Catalogue, chosen: Sequence[Hyperparameter]
             for source in (source for source in term.sources if source in by_element):
                 arguments = source, np.ones(()), block.values, catalogue.values
                 slopes = element_scores(fit.model, term, *arguments)[1].reshape(size, -1)
-                elements = [chosen[column].element for column in by_element[source]]
+                elements = np.array([chosen[column].element for column in by_element[source]])
                 result[by_element[source]] += slopes[:, elements].T + unusable
         table.write(block.chain, block.draws, result.T)
     return table
@@ -80,6 +81,7 @@ def usable_draws(
         )
         raise ValueError(
             f"The draws do not belong to the model: the log-density of {term.name!r} is "
-            f"{logp[draw]} in chain {block.chain} at draw {block.draws.start + draw}, where {shown}."
+            f"{logp[draw]} in chain {block.chain} at draw {block.draws.start + draw}, "
+            f"where {shown}."
         )
     return usable

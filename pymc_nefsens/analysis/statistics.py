@@ -93,10 +93,11 @@ def statistic(stat: str, prob: float | None, draws: np.ndarray, summary: Summary
 def _quantile(prob: float, draws: np.ndarray, summary: Summary) -> Statistic:
     """Follow the average of the quantiles in a narrow window, which needs no density estimate.
 
-    The window's width is that of Hall and Sheather (1988) for a 95% interval.
+    The window's width is the usual one for the density at a quantile, with a normal reference.
     """
     size, z = summary.ordered.shape[1], special.ndtri(prob)
-    half = (1.96**2 * 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1) / size) ** (1 / 3)
+    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    half = (4.5 * density**4 / (2 * z**2 + 1) ** 2 / size) ** (1 / 5)
     half = min(half, prob / 2, (1 - prob) / 2)
     first, last = int((prob - half) * (size - 1)), int(np.ceil((prob + half) * (size - 1)))
     window, share = summary.ordered[:, first : last + 1], max(last - first, 1) / size

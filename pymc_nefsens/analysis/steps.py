@@ -26,7 +26,7 @@ def given_steps(
     """Check the user's steps. One given for an array goes to each hyperparameter within it."""
     if steps is not None and not isinstance(steps, Mapping):
         raise TypeError(f"steps must map hyperparameters' names to numbers, but it is {steps!r}.")
-    found = {}
+    found: dict[Hyperparameter, float] = {}
     # Longer names come later, so that a step for one entry overrides that for its array.
     for name, step in sorted((steps or {}).items(), key=lambda item: len(str(item[0]))):
         if isinstance(step, bool) or not isinstance(step, Real) or not 0 < step < np.inf:
@@ -39,7 +39,7 @@ def given_steps(
 def default_steps(
     fit: Fit, catalogue: Catalogue, chosen: Sequence[Hyperparameter]
 ) -> dict[Hyperparameter, float]:
-    """Return the steps, NaN where no prior defines one, from the median over elements and parents."""
+    """Return the steps from the median information, or NaN where no prior defines one."""
     by_source = defaultdict(list)
     for hyperparameter in chosen:
         by_source[hyperparameter.source].append(hyperparameter)

@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_base.utils import _var_names
 
 from pymc_nefsens.analysis.display import AnnotatedFrame, left_out_notes
-from pymc_nefsens.analysis.names import labelled_elements, stored_name, unknown_name
+from pymc_nefsens.analysis.names import (
+    Filter,
+    VarNames,
+    as_index,
+    labelled_elements,
+    selected_names,
+    stored_name,
+    unknown_name,
+)
 
 FORMAT_VERSION = 1
 
@@ -26,8 +33,8 @@ _COLUMNS = (
 def summary(
     sens: xr.DataTree,
     *,
-    var_names: str | Sequence[str] | None = None,
-    filter_vars: str | None = None,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     hyperparameters: str | Sequence[str] | None = None,
     round_to: str | None = "auto",
@@ -91,15 +98,15 @@ def _require_result(sens: xr.DataTree) -> None:
 
 def _long_form(
     sens: xr.DataTree,
-    var_names: str | Sequence[str] | None,
-    filter_vars: str | None,
+    var_names: VarNames,
+    filter_vars: Filter,
     coords: Mapping[str, Any],
     hyperparameters: str | Sequence[str] | None,
 ) -> tuple[dict[str, np.ndarray], pd.MultiIndex]:
     """Return one entry per pair of an element and a hyperparameter."""
     if unknown := set(coords) - set(sens["derivative"].dims):
         raise ValueError(f"coords names {sorted(unknown)}, which the result does not have.")
-    selection = {d: c if isinstance(c, slice) or np.ndim(c) else [c] for d, c in coords.items()}
+    selection = {d: as_index(c) for d, c in coords.items()}
     if hyperparameters is not None:
         selection["hyperparameter"] = _matching(sens, hyperparameters)
     groups = {}
@@ -107,9 +114,9 @@ def _long_form(
         dataset = sens[group].to_dataset()
         groups[group] = dataset.sel({d: c for d, c in selection.items() if d in dataset.dims})
     asked = [var_names] if isinstance(var_names, str) else var_names
-    names = list(groups["estimate"].data_vars)
+    names = list(map(str, groups["estimate"].data_vars))
     if asked is not None:
-        names = _var_names(list(map(stored_name, asked)), groups["estimate"], filter_vars)
+        names = selected_names(groups["estimate"], list(map(stored_name, asked)), filter_vars)
     if not names:
         raise ValueError(f"var_names={var_names!r} selects none of {list(groups['estimate'])}.")
 
@@ -125,7 +132,7 @@ def _long_form(
 
 
 def _matching(sens: xr.DataTree, names: str | Sequence[str]) -> list[str]:
-    known = sens["hyperparameters"]["hyperparameter"].values.tolist()
+    known = sens["hyperparameters"].to_dataset()["hyperparameter"].values.tolist()
     found = []
     for name in [names] if isinstance(names, str) else names:
         matches = [own for own in known if own == name or own.startswith(f"{name}[")]
@@ -167,7 +174,7 @@ def _notes(sens: xr.DataTree, verdicts: np.ndarray) -> list[str]:
     notes = [f"Posterior {stat}, against {attrs['threshold']:g} sd per step: {counts}."]
     if attrs["divergences"]:
         notes.append(f"Divergent transitions: {attrs['divergences']:,}.")
-    left_out = sens["left_out"]
+    left_out = sens["left_out"].to_dataset()
     return notes + left_out_notes(
         dict(zip(left_out["name"].values, left_out["reason"].values, strict=True))
     )

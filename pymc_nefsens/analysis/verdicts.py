@@ -36,7 +36,7 @@ UNKNOWN_ORIGIN = (
 )
 
 
-def reasons_where(condition: np.ndarray, reason: str) -> np.ndarray:
+def reasons_where(condition: np.ndarray | bool, reason: str) -> np.ndarray:
     """Return an array of objects, so that all its entries share one string."""
     return np.array(["", reason], object)[np.asarray(condition, np.intp)]
 

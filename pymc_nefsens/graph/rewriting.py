@@ -7,10 +7,10 @@ import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.conditional.op import IfElse
 from pytensor.graph import Apply, FunctionGraph, Variable, node_rewriter, vectorize_graph
 from pytensor.graph.rewriting.basic import MergeOptimizer, in2out
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.ifelse import IfElse
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.rewriting.subtensor import local_blockwise_inc_subtensor
 from pytensor.tensor.symbolic import FusibleSymbolicOp, FusibleSymbolicOpDerivative

@@ -57,7 +57,7 @@ _NAMES = {
 _KINDS = {
     Kind.STRUCTURE: "n K steps support_shape good bad W W_is_valid zero_sum_stdev mask counts "
     "censored x_points pdf_points cdf_points HalfNormal.loc DiracDelta.c "
-    "GARCH11.init_dist",
+    "GARCH11.init_dist Wishart.nu",
     Kind.KNOWN: "parameter exposure",
     Kind.LOWER: "lower Pareto.m Wald.alpha",
     Kind.UPPER: "upper",

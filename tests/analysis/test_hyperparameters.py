@@ -1,0 +1,150 @@
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import pymc_nefsens as nef
+from tests.analysis.exact_posteriors import posterior
+
+
+def included(**options):
+    table = nef.hyperparameters(**options)
+    return table.loc[table["included"], "value"].to_dict()
+
+
+def left_out():
+    table = nef.hyperparameters()
+    return table.loc[~table["included"], "reason"].to_dict()
+
+
+def test_equal_entries_are_one_hyperparameter_and_unequal_ones_are_one_each():
+    with pm.Model(coords={"site": ["a", "b"]}):
+        pm.Normal("x", [1, 2], np.full(2, 3.0), dims="site")
+        assert included() == {"x.mu[a]": 1, "x.mu[b]": 2, "x.sigma": 3}
+        assert list(included(elementwise=True))[2:] == ["x.sigma[a]", "x.sigma[b]"]
+
+
+def test_matrices_count_each_free_entry_once():
+    with pm.Model():
+        pm.MvNormal("a", 0, cov=[[2, 0.5], [0.5, 1]])
+        pm.MvNormal("b", 0, chol=[[2, 0], [0.5, 1]])
+        names = [name for name in included() if ".mu" not in name]
+    assert names[:3] == ["a.cov[0, 0]", "a.cov[0, 1]", "a.cov[1, 1]"]
+    assert names[3:] == ["b.chol[0, 0]", "b.chol[1, 0]", "b.chol[1, 1]"]
+
+
+def test_names_say_what_was_differentiated_where_the_typed_argument_is_lost():
+    with pm.Model():
+        pm.Gamma("g", mu=2, sigma=0.5)
+        with pm.Model("inner"):
+            pm.Beta("p", mu=0.25, nu=4)
+        assert included() == {"g.alpha": 16, "g.beta": 8, "inner::p.alpha": 1, "inner::p.beta": 3}
+
+
+def test_which_data_count():
+    with pm.Model() as model:
+        scale, centre = pm.Data("scale", 2.0), pm.Data("centre", [1.0, 3.0])
+        design, y = pm.Data("design", np.eye(2)), pm.Data("y_data", [0.0, 1.0])
+        pm.Data("unused", 1.0)
+        pm.Normal("y", design @ pm.Normal("b", centre, 2 * scale), 1, observed=y)
+        assert included() == {"scale": 2, "centre[0]": 1, "centre[1]": 3}
+        assert set(left_out()) == {"design", "unused", "b.sigma"}
+        pm.set_data({"centre": [5.0, 5.0]})
+        assert included() == {"scale": 2, "centre": 5}
+    with pytest.raises(ValueError, match=r"'y_data' cannot be varied. It holds observed data"):
+        nef.sensitivity(posterior(b=np.zeros((1, 9, 2))), model=model, hyperparameters="y_data")
+
+
+def test_a_variable_added_later_is_found():
+    with pm.Model():
+        pm.HalfNormal("a", 2)
+        assert included() == {"a.sigma": 2}
+        pm.Exponential("b", 3)
+        assert included() == {"a.sigma": 2, "b.lam": 3}
+
+
+def cholesky_factor():
+    return pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.Exponential.dist(1, shape=2))[0]
+
+
+@pytest.mark.parametrize(
+    ("use", "is_offset"),
+    [
+        (lambda z: 1 + pm.HalfNormal("tau") * z, True),
+        (lambda z: pt.exp(pm.Normal("log_tau", 0, 2)) * (0.5 * z[[0, 1, 0]]).cumsum(), True),
+        (lambda z: z / pt.sqrt(pm.Gamma("precision", 2, 1)), True),
+        (lambda z: cholesky_factor() @ z, True),
+        (lambda z: 2 * z, False),
+        (lambda z: pm.HalfNormal("tau") * z + z, False),
+        (lambda z: pm.Normal("covariate", 0, 2) * z, False),
+        (lambda z: pm.Bernoulli("is_used", 0.5) * z, False),
+        (lambda z: pm.HalfNormal("tau") / z, False),
+    ],
+)
+def test_only_offsets_of_a_random_scale_are_structure(use, is_offset):
+    with pm.Model():
+        pm.Normal("y", use(pm.Normal("z", shape=2)).sum(), 1, observed=1.0)
+        assert ("z.sigma" in included()) != is_offset
+        assert ("non-centred" in left_out().get("z.mu", "")) == is_offset
+
+
+def shifted(shift, scale, size):
+    return shift + scale * pm.HalfNormal.dist(size=size)
+
+
+def hard_limit():
+    x = pm.Normal("v", 0, 2)
+    pm.Potential("limit", pt.switch(x > pm.Data("c", 0.0), 0, -np.inf))
+
+
+def jump():
+    x = pm.Normal("v", 0, 2)
+    pm.Normal("y", pt.switch(x > pm.Data("c", 0.0), 1, 0), 1, observed=1.0)
+
+
+def moving_transform():
+    limit = pm.Data("c", 0.0)
+    interval = pm.distributions.transforms.Interval(bounds_fn=lambda *_: (limit, None))
+    pm.Normal("v", 1, 2, transform=interval)
+
+
+@pytest.mark.parametrize(
+    ("build", "refused", "kept"),
+    [
+        (lambda: pm.Triangular("v", lower=0, c=1, upper=3), "v.upper", "v.c"),
+        (lambda: pm.Pareto("v", 3, 0.5), "v.m", "v.alpha"),
+        (lambda: pm.Truncated("v", pm.Gamma.dist(2, 1), lower=0.5), "v.lower", "v.beta"),
+        (lambda: pm.TruncatedNormal("v", c := pm.Data("c", 0.0), 1, lower=c), "c", "v.sigma"),
+        (lambda: pm.TruncatedNormal("v", 0, 1, upper=2 * pm.Data("c", 1.0)), "c", "v.mu"),
+        (lambda: pm.CustomDist("v", 0.0, 2.0, dist=shifted), "v.shift", "v.scale"),
+        (lambda: pm.ZeroInflatedPoisson("v", psi=1, mu=2), "v.psi", "v.mu"),
+        (lambda: pm.Binomial("v", pm.Data("c", 4.0), 0.5), "c", "v.p"),
+        (hard_limit, "c", "v.sigma"),
+        (jump, "c", "v.sigma"),
+        (moving_transform, "c", "v.sigma"),
+    ],
+)
+def test_what_moves_the_support_is_left_out_and_refused_by_name(build, refused, kept):
+    with pm.Model():
+        build()
+        assert kept in included()
+        assert refused in left_out()
+        with pytest.raises(ValueError, match=f"'{refused}' has no derivative"):
+            nef.sensitivity(posterior(v=np.ones((1, 9))), hyperparameters=[refused])
+
+
+def test_numbers_that_cannot_be_reached_are_listed():
+    with pm.Model():
+        x = pm.Normal("x", 0, 0.5 * pm.HalfNormal("tau"))
+        pm.Potential("penalty", -3 * x**2)
+        pm.MvNormal("wide", 0, cov=np.eye(11))
+        assert set(left_out()) == {"x.sigma", "penalty", "wide.cov"}
+        assert "pm.Data" in repr(nef.hyperparameters())
+
+
+def test_a_model_with_nothing_to_vary_says_so():
+    with pm.Model():
+        pm.Uniform("u", 0, 2)
+        assert "nothing to vary" in repr(nef.hyperparameters())
+        with pytest.raises(ValueError, match=r"(?s)nothing to vary.*u\.upper"):
+            nef.sensitivity(posterior(u=np.ones((1, 9))))

@@ -1,0 +1,243 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from scipy import stats
+
+import pymc_nefsens as nef
+from pymc_nefsens.analysis.selection import Catalogue
+from pymc_nefsens.graph.rebuilding import changed_model
+from tests.analysis.exact_posteriors import (
+    SIZE,
+    autoregressive,
+    means_fit,
+    posterior,
+    rate_draws,
+    rate_law,
+    rate_model,
+    scaled_fit,
+    scaled_law,
+)
+
+MODEL = rate_model()
+
+
+def assert_estimate(result, name, exact, largest_mcse):
+    found, mcse = result["estimate"][name].values, result["mcse"][name].values
+    assert np.all(mcse <= largest_mcse)
+    assert np.all(np.abs(found - exact) <= 4 * mcse), (found, mcse, exact)
+
+
+def test_several_hyperparameters_at_once(tmp_path):
+    alpha, beta = np.array([1, 2, 5]), np.array([1.5, 1, 2])
+    quantities = {"above": lambda p: p["rate"] > 4}
+    settings = {"rate.alpha": alpha, "rate.beta": beta}
+    result = nef.reweight(rate_draws(), settings, model=MODEL, quantities=quantities)
+    assert_estimate(result, "rate", rate_law(alpha, beta).mean(), 0.01)
+    assert_estimate(result, "above", rate_law(alpha, beta).sf(4), 0.005)
+    result.to_netcdf(tmp_path / "result.nc")
+    xr.testing.assert_equal(xr.load_datatree(tmp_path / "result.nc"), result)
+
+
+def test_one_element_of_a_common_hyperparameter():
+    idata, model = means_fit()
+    result = nef.reweight(idata, {"mu.mu[b$]": 1.0}, model=model)
+    assert_estimate(result, "mu", [[0.5], [1.5], [2]], 0.02)
+
+
+def test_errors_allow_for_weights_and_autocorrelation():
+    runs, law = 600, scaled_law()
+    noise = autoregressive(np.random.default_rng(0), 0.7, (4, 1000, runs))
+    with pm.Model():
+        pm.Normal("y", pm.Normal("theta", 0, 1), 1, observed=2.0)
+        # The runs share their weights, and each has noise of its own.
+        theta = law.mean() + law.std() * noise[..., 0]
+        idata = posterior(theta=theta, noise=noise[..., 1:])
+        result = nef.reweight(idata, {"theta.mu": [1.0]}, var_names="noise")
+    assert (
+        0.92 <= (abs(result["estimate"]["noise"]) < 1.96 * result["mcse"]["noise"]).mean() <= 0.98
+    )
+
+
+def test_a_hyperparameter_inside_a_deterministic():
+    idata, model = scaled_fit(SIZE)
+    scales = np.array([0.7, 1.3])
+    result = nef.reweight(
+        idata, {"scale": scales}, model=model, quantities={"q": lambda p: p["theta"] ** 2}
+    )
+    assert_estimate(result, "theta", scaled_law(scales).mean(), 0.01)
+    assert_estimate(result, "is_large", scaled_law(scales).sf(1.5), 0.01)
+    assert_estimate(result, "q", scaled_law(scales).moment(2), 0.02)
+
+
+def test_a_discrete_prior_has_no_tail_to_fit():
+    with pm.Model():
+        pm.Bernoulli("z", 0.3)
+        idata = posterior(z=np.random.default_rng(0).binomial(1, 0.3, SIZE))
+        assert_estimate(nef.reweight(idata, {"z.p": [0.1, 0.8]}), "z", [0.1, 0.8], 0.005)
+
+
+@pytest.mark.parametrize("far", [60.0, 1e6])
+def test_unreliable_weights_give_no_estimate(far):
+    with pytest.warns(UserWarning, match=r"No estimate at rate.alpha=.*Pareto k"):
+        result = nef.reweight(rate_draws(), {"rate.alpha": [3, far]}, model=MODEL)
+    assert result["estimate"]["rate"].isnull().values.tolist() == [False, True]
+    assert result["diagnostics"]["pareto_k"][1] > 0.7
+    assert "Pareto k" in result["reason"]["rate"].values[1]
+
+
+@pytest.mark.parametrize("is_data", [False, True])
+def test_a_support_may_shrink_but_not_grow(is_data):
+    idata = posterior(u=np.random.default_rng(0).uniform(0, 2, SIZE))
+    with pm.Model(), pytest.warns(UserWarning, match="support of 'u' may grow"):
+        pm.Uniform("u", 0, 4 - pm.Data("c", 2.0) if is_data else 2)
+        settings = {"c": [3, 1.9, 3.999]} if is_data else {"u.upper": [1, 2.1, 0.001]}
+        result = nef.reweight(idata, settings)
+    np.testing.assert_allclose(result["estimate"]["u"], [0.5, np.nan, np.nan], atol=0.01)
+
+
+def test_draws_in_doubt_are_reported():
+    with pytest.warns(UserWarning, match="rate is unreliable: too few effective draws"):
+        nef.reweight(rate_draws((2, 80)), {"rate.alpha": [2.1]}, model=MODEL)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "settings must map"),
+        ({"rate.alpha": [1, 2], "rate.beta": [1]}, "lists of one length"),
+        ({"rate.alpha": []}, "lists of one length"),
+        ({"rate.alpha": [1, np.nan]}, "rate.alpha.*missing"),
+        ({"rate.alpha": [-0.5]}, "rate.alpha=-0.5 is not valid"),
+        ({"alpha": [1]}, "no hyperparameter 'alpha'"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        nef.reweight(rate_draws(), settings, model=MODEL, refit=True)
+
+
+@pytest.fixture(scope="module")
+def mixture():
+    def build(m=1.0, mu0=6.0):
+        return nef.mixture_model([1, 2, 2, 3, 14, 17, 20], nef.families.Poisson(), 2, m, mu0)
+
+    return build, nef.sample(5000, model=build(), random_seed=1, progressbar=False)
+
+
+def test_reweighted_and_refitted_curves_agree_with_fits_of_their_own(mixture):
+    build, idata = mixture
+    values = [4.0, 8.0, 60.0]
+    result = nef.reweight(idata, {"mu.mu0": values}, model=build(), refit=True, random_seed=1)
+    assert result["diagnostics"]["refitted"].values.tolist() == [False, False, True]
+    for i, mu0 in enumerate(values):
+        fit = nef.sample(20_000, model=build(mu0=mu0), random_seed=2, progressbar=False)
+        own = result.isel(setting=i)
+        gap = own["estimate"]["mu"] - fit["posterior"]["mu"].mean(("chain", "draw"))
+        assert (abs(gap) < 5 * own["mcse"]["mu"]).all()
+
+
+def test_an_executor_gives_the_same_refits(mixture):
+    build, idata = mixture
+    options = {"model": build(), "refit": True, "random_seed": 1, "sample_kwargs": {"draws": 1000}}
+    local = nef.reweight(idata, {"mu.mu0": [60, 90]}, **options)
+    with ThreadPoolExecutor(1) as pool:
+        assert nef.reweight(idata, {"mu.mu0": [60, 90]}, executor=pool, **options).identical(local)
+
+
+def test_one_label_cannot_be_refitted_with_a_prior_of_its_own(mixture):
+    build, idata = mixture
+    with pytest.warns(UserWarning, match="no refit can tie a prior to a label"):
+        result = nef.reweight(idata, {"mu.mu0[0]": [90]}, model=build(), refit=True, random_seed=1)
+    assert result["estimate"]["mu"].isnull().all()
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing values")
+def test_the_copy_for_a_refit_is_the_model_as_it_would_have_been_typed():
+    def build(eta=2, rate=1, upper=3, s=1.0, centre=0, noise=1):
+        with pm.Model(coords={"side": ["l", "r"]}) as model:
+            s = pm.Data("s", s)
+            chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=eta, sd_dist=pm.Exponential.dist(rate))
+            with pm.Model("inner"):
+                b = pm.MvNormal("b", [centre, 1], chol=chol, dims="side", initval=[0.5, 0.2])
+            u = pm.Uniform("u", 0, upper)
+            pm.Potential("ridge", -s * u**2)
+            mean = pm.Deterministic("mean", s * b + u, dims="side")
+            pm.Normal("y", mean, noise, observed=np.array([1.0, np.nan]))
+        return model
+
+    model = build()
+    catalogue = Catalogue(model)
+    settings = {
+        "L.eta": 1.5,
+        "L.sd_dist.lam": 2.5,
+        "u.upper": 7,
+        "s": 0.3,
+        "inner::b.mu[l]": 2,
+        "y.sigma": 4,
+    }
+    changes = catalogue.changed(
+        {catalogue.named(name)[0]: value for name, value in settings.items()}
+    )
+    point = {
+        "L_cholesky-cov-packed__": [0.1, 0.2, -0.3],
+        "inner::b": [1, 2],
+        "u_interval__": 0.4,
+        "y_unobserved": [0.7],
+    }
+    copy, typed, original, fresh = (
+        each.compile_logp(mode="FAST_COMPILE")(point)
+        for each in (changed_model(model, changes), build(*settings.values()), model, build())
+    )
+    assert copy == pytest.approx(typed)
+    assert original == fresh != pytest.approx(typed)
+
+
+@pytest.mark.parametrize(
+    ("target", "hyperparameter", "exact"),
+    [(3.0, "rate.beta", 14 / 3 - 3), (3.2, "rate.alpha", 0.8), (4.5, "rate.alpha", 6)],
+)
+def test_tipping_point(target, hyperparameter, exact):
+    point = nef.tipping_point(rate_draws(), "rate", target, hyperparameter, model=MODEL)
+    assert abs(point.value - exact) < 4 * point.mcse < 0.4
+    assert point.steps == pytest.approx((point.value - point.current) / point.step)
+    assert f"It reaches {target:g} at {hyperparameter}=" in repr(point)
+
+
+def test_the_nearer_of_two_tipping_points():
+    """E[mu²] is a parabola in the prior mean, and reaches 0.75 at -1.2 and at 0.8."""
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=0.2)
+        idata = posterior(mu=stats.norm(0.1, 0.5**0.5).rvs(SIZE, random_state=0))
+        quantities = {"square": lambda p: p["mu"] ** 2}
+        point = nef.tipping_point(idata, "square", 0.75, "mu.mu", quantities=quantities)
+    assert point.value == pytest.approx(0.8, abs=0.06)
+
+
+@pytest.mark.parametrize("label", ["mu[b$]", "mu[1]"])
+def test_an_element_is_named_by_coordinate_or_position(label):
+    idata, model = means_fit()
+    point = nef.tipping_point(idata, label, 1.25, "mu.mu", model=model, steps={"mu.mu": 0.1})
+    assert (point.quantity, point.steps) == ("mu[b$]", pytest.approx(5, rel=0.1))
+    with pytest.raises(ValueError, match=r"no single quantity 'mu'.*mu\[a\]"):
+        nef.tipping_point(idata, "mu", 1.25, "mu.mu", model=model)
+
+
+@pytest.mark.parametrize(("target", "limit"), [(2.0, "allows no more"), (30.0, "Pareto k")])
+def test_a_target_out_of_reach(target, limit):
+    point = nef.tipping_point(rate_draws(), "rate", target, "rate.alpha", model=MODEL)
+    assert np.isnan(point.value)
+    assert not point.found
+    assert 0 < point.searched[0] < 0.01
+    assert 6 < point.searched[1] < 60
+    assert "No value from" in repr(point)
+    assert limit in repr(point)
+
+
+def test_a_bound_can_tip():
+    with pm.Model():
+        pm.Uniform("u", 0, 2)
+        idata = posterior(u=np.random.default_rng(0).uniform(0, 2, SIZE))
+        assert nef.tipping_point(idata, "u", 0.6, "u.upper").value == pytest.approx(1.2, abs=0.02)

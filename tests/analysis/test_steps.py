@@ -1,0 +1,148 @@
+"""Steps against Fisher information that comes from SciPy's densities."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import pymc_nefsens as nef
+from tests.analysis.exact_posteriors import pick, posterior, rate_draws, rate_law, step_of
+
+RNG = np.random.default_rng
+
+
+def step_by_quadrature(law, at):
+    x = law(at).ppf(special.expit(t := np.linspace(-30, 30, 6001)))
+    shift = 1e-5 * (abs(at) or 1)
+    score = (law(at + shift).logpdf(x) - law(at - shift).logpdf(x)) / (2 * shift)
+    return np.trapezoid(score**2 * stats.logistic.pdf(t), t) ** -0.5
+
+
+def conjugate(family):
+    return lambda name, **typed: nef.ConjugatePrior(name, family, **typed)
+
+
+def density_only(name, mu, s):
+    return pm.CustomDist(name, mu, s, logp=lambda x, mu, s: pm.logp(pm.Logistic.dist(mu, s), x))
+
+
+def truncated(name, mu, sigma):
+    return pm.TruncatedNormal(name, mu, sigma, lower=0)
+
+
+F = nef.families
+PRIORS = [
+    (pm.Normal, {"mu": 1, "tau": 4}, lambda mu, tau: stats.norm(mu, tau**-0.5)),
+    (pm.LogNormal, {"mu": 1, "sigma": 2}, lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu))),
+    (pm.HalfCauchy, {"beta": 2}, lambda beta: stats.halfcauchy(scale=beta)),
+    (pm.Cauchy, {"alpha": 1, "beta": 2}, lambda alpha, beta: stats.cauchy(alpha, beta)),
+    (pm.Laplace, {"mu": 1, "b": 2}, lambda mu, b: stats.laplace(mu, b)),
+    (pm.StudentT, {"nu": 4, "mu": 1, "sigma": 2}, lambda nu, mu, sigma: stats.t(nu, mu, sigma)),
+    (pm.Exponential, {"lam": 3}, lambda lam: stats.expon(scale=1 / lam)),
+    (pm.Gamma, {"alpha": 2, "beta": 3}, lambda alpha, beta: stats.gamma(alpha, scale=1 / beta)),
+    (
+        pm.InverseGamma,
+        {"alpha": 2, "beta": 3},
+        lambda alpha, beta: stats.invgamma(alpha, scale=beta),
+    ),
+    (pm.Beta, {"alpha": 2, "beta": 3}, lambda alpha, beta: stats.beta(alpha, beta)),
+    (pm.Weibull, {"alpha": 2, "beta": 3}, lambda alpha, beta: stats.weibull_min(alpha, scale=beta)),
+    (pm.Gumbel, {"mu": 1, "beta": 2}, lambda mu, beta: stats.gumbel_r(mu, beta)),
+    (density_only, {"mu": 1, "s": 2}, lambda mu, s: stats.logistic(mu, s)),
+    (
+        truncated,
+        {"mu": 1, "sigma": 2},
+        lambda mu, sigma: stats.truncnorm(-mu / sigma, 40, mu, sigma),
+    ),
+    (conjugate(F.Normal(2)), {"m": 3, "mu0": 50}, lambda m, mu0: stats.norm(mu0, 2 / m**0.5)),
+    (
+        conjugate(F.Poisson()),
+        {"m": 3, "mu0": 0.5},
+        lambda m, mu0: stats.gamma(m * mu0, scale=1 / m),
+    ),
+    (
+        conjugate(F.Exponential()),
+        {"m": 0.05, "mu0": 2},
+        lambda m, mu0: stats.invgamma(m + 1, scale=m * mu0),
+    ),
+    (
+        conjugate(F.Binomial(4)),
+        {"m": 2, "mu0": 1},
+        lambda m, mu0: stats.beta(m * mu0, m * (4 - mu0), scale=4),
+    ),
+]
+
+
+@pytest.mark.parametrize(("prior", "typed", "law"), PRIORS)
+def test_step_is_one_over_the_root_of_the_information(prior, typed, law):
+    with pm.Model():
+        prior("v", **typed)
+        sens = nef.sensitivity(posterior(v=law(**typed).rvs((2, 50), random_state=0)))
+    for name, value in typed.items():
+        exact = step_by_quadrature(lambda x, name=name: law(**typed | {name: x}), value)
+        assert step_of(sens, f"v.{name}") == pytest.approx(exact, rel=0.02)
+
+
+def test_vague_priors_whose_draws_underflow():
+    with pm.Model():
+        pm.Gamma("rate", 0.001, 0.001)
+        sens = nef.sensitivity(rate_draws())
+    assert step_of(sens, "rate.alpha") == pytest.approx(0.001, rel=1e-3)
+    assert step_of(sens, "rate.beta") == pytest.approx(0.001**0.5)
+
+
+def test_multivariate_priors_have_the_step_of_one_element():
+    rng = RNG(0)
+    draws = {name: rng.normal(size=(2, 50, 5)) for name in ("joint", "walk", "series")}
+    draws |= {"w": rng.dirichlet([2, 2], (2, 50)), "L": rng.uniform(0.5, 1, (2, 50, 3))}
+    with pm.Model():
+        start = pm.Normal.dist(0, 1)
+        pm.MvNormal("joint", 0, 9 * np.eye(5))
+        pm.RandomWalk("walk", init_dist=start, innovation_dist=pm.Logistic.dist(0, 2), steps=4)
+        pm.AR("series", [0.0], 2, init_dist=pm.Normal.dist(0, 2), steps=4)
+        pm.Dirichlet("w", [2, 2])
+        pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.HalfNormal.dist(3), compute_corr=False)
+        names = ["joint.mu", "walk.mu", "series.rho", "w.a", "L.eta", "L.sd_dist.sigma"]
+        sens = nef.sensitivity(posterior(**draws), hyperparameters=names)
+    symmetric = step_by_quadrature(lambda a: stats.beta(a, a), 2)
+    expected = [3, 2 * 3**0.5, 1, symmetric, symmetric, 3 / 2**0.5]
+    np.testing.assert_allclose(sens["hyperparameters"]["step"], expected, rtol=0.05)
+
+
+def test_median_over_parents_and_elements():
+    tau = RNG(0).lognormal(0, 2, (2, 1000))
+    with pm.Model():
+        pm.Normal("a", 0, pm.HalfCauchy("tau", 1))
+        centre = pm.Data("centre", 0.0)
+        pm.Normal("b", centre, [1, 2, 5])
+        pm.Normal("c", 3 * centre, [60, 90])
+        zeros = {"a": 0 * tau, "b": np.zeros((2, 1000, 3)), "c": np.zeros((2, 1000, 2))}
+        sens = nef.sensitivity(posterior(tau=tau, **zeros), hyperparameters=["a.mu", "centre"])
+    assert step_of(sens, "a.mu") == pytest.approx(np.median(tau), rel=0.01)
+    assert step_of(sens, "centre") == pytest.approx(5)
+
+
+@pytest.mark.parametrize("prior", [pm.Weibull, pm.Wald])
+@pytest.mark.parametrize("unit", [1e-9, 1e12])
+def test_units_change_nothing(prior, unit):
+    def analyse(unit):
+        with pm.Model():
+            prior("v", *([2, 3 * unit] if prior is pm.Weibull else [3 * unit, 5 * unit]))
+            return nef.sensitivity(posterior(v=unit * rate_law().rvs((4, 500), random_state=0)))
+
+    plain, scaled = analyse(1.0), analyse(unit)
+    for group in ("standardized", "standardized_mcse"):
+        np.testing.assert_allclose(scaled[group]["v"], plain[group]["v"], rtol=1e-6)
+    assert scaled["verdict"].equals(plain["verdict"])
+
+
+def test_no_step_is_invented_and_the_user_can_give_one():
+    idata = posterior(mu=RNG(0).normal(0, 2, (4, 1000)))
+    with pm.Model():
+        pm.Potential("prior", -pt.square(pm.Flat("mu") - pm.Data("centre", 0.0)) / 8)
+        without, given = (nef.sensitivity(idata, steps=steps) for steps in (None, {"centre": 3}))
+    assert np.isnan(step_of(without, "centre"))
+    assert pick(without, "verdict", "mu", "centre") == "undecided"
+    assert "steps=" in pick(without, "reason", "mu", "centre").item()
+    assert pick(given, "standardized", "mu", "centre") == pytest.approx(1.5, rel=0.05)

@@ -1,0 +1,154 @@
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+
+import pymc_nefsens as nef
+from tests.analysis.exact_posteriors import (
+    autoregressive,
+    pick,
+    posterior,
+    rate_draws,
+    rate_law,
+    rate_model,
+)
+
+RNG = np.random.default_rng
+MODEL = rate_model()
+
+
+def judged(idata, name="rate", hyperparameter="rate.alpha", model=MODEL, **options):
+    sens = nef.sensitivity(idata, model=model, **options)
+    return tuple(pick(sens, group, name, hyperparameter).item() for group in ("verdict", "reason"))
+
+
+def test_the_interval_is_compared_with_the_threshold():
+    idata = rate_draws()
+    sens = nef.sensitivity(idata, model=MODEL)
+    size, error = (
+        pick(sens, g, "rate", "rate.alpha") for g in ("standardized", "standardized_mcse")
+    )
+    assert size == pytest.approx(0.25 * 1.2452 / rate_law().std(), rel=0.03)
+    assert pick(sens, "relative", "rate", "rate.alpha") == pytest.approx(1 / 14, rel=0.03)
+    for errors, verdict in (
+        (-2, "sensitive"),
+        (-1.9, "undecided"),
+        (1.9, "undecided"),
+        (2, "locally robust"),
+    ):
+        assert judged(idata, threshold=float(size + errors * error))[0] == verdict
+
+
+def test_the_spread_ignores_a_tail_that_makes_the_sd_infinite():
+    quantities = {"wild": lambda p: 1 / (p["rate"] - 3.5), "event": lambda p: p["rate"] > 6}
+    idata = rate_draws()
+    spread = nef.sensitivity(idata, model=MODEL, quantities=quantities)["spread"]
+    wild, event = (function(idata["posterior"]) for function in quantities.values())
+    assert spread["wild"] == pytest.approx(np.ptp(np.quantile(wild, [0.025, 0.975])) / 3.92)
+    assert spread["event"] == pytest.approx(event.std())
+
+
+def with_divergences(count):
+    idata = rate_draws((4, 1000))
+    flags = np.arange(4000).reshape(4, 1000) < count
+    idata["sample_stats"] = xr.Dataset({"diverging": (("chain", "draw"), flags)})
+    return idata
+
+
+def shifted_chain():
+    idata = rate_draws((4, 1000))
+    idata["posterior"]["rate"][0] += 1
+    return idata
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: rate_draws((2, 60)), "too few effective draws"),
+        (lambda: rate_draws((1, 1)), "too few effective draws"),
+        (lambda: posterior(rate=9 + autoregressive(RNG(0), 0.97, (4, 1000))), "too few effective"),
+        (lambda: posterior(rate=np.full((4, 1000), 3.0)), "never moved"),
+        (shifted_chain, "chains disagree"),
+        (lambda: with_divergences(40), "40 transitions (1.0%) were divergent"),
+    ],
+)
+def test_draws_that_support_no_verdict(make, cause):
+    verdict, reason = judged(make())
+    assert verdict == "unreliable"
+    assert cause in reason
+
+
+@pytest.mark.parametrize("make", [lambda: with_divergences(2), lambda: rate_draws((1, 1000))])
+def test_ordinary_draws_get_one(make):
+    assert judged(make()) == ("sensitive", "")
+
+
+def test_no_false_alarm_among_many_well_mixed_quantities():
+    draws = autoregressive(RNG(0), 0.5, (4, 500, 400))
+    with pm.Model():
+        pm.Normal("theta", 0, pm.HalfNormal("tau"), shape=400)
+        sens = nef.sensitivity(posterior(theta=draws, tau=RNG(1).lognormal(0, 0.04, (4, 500))))
+    assert "unreliable" not in set(nef.summary(sens)["verdict"])
+
+
+@pytest.mark.parametrize(
+    ("quantity", "options", "cause"),
+    [
+        (lambda p: p["rate"] > 8, {}, "rarer outcome"),
+        (lambda p: p["rate"].where(p["rate"] < 7), {}, "not finite"),
+        (lambda p: p["rate"].round(), {"stat": "quantile", "prob": 0.3}, "discrete"),
+        (lambda p: p["rate"], {"stat": "quantile", "prob": 0.9999}, "beyond this quantile"),
+        (lambda p: 1 / xr.apply_ufunc(rate_law().sf, p["rate"]), {}, "heavy tail"),
+    ],
+)
+def test_quantities_that_support_no_verdict(quantity, options, cause):
+    verdict, reason = judged(rate_draws(), "q", quantities={"q": quantity}, **options)
+    assert verdict == "unreliable"
+    assert cause in reason
+
+
+def test_a_heavy_tail_far_from_the_threshold_is_no_alarm():
+    quantities = {"q": lambda p: 1 / xr.apply_ufunc(rate_law().sf, p["rate"])}
+    found = judged(rate_draws(), "q", quantities=quantities, steps={"rate.alpha": 1e-5})
+    assert found == ("locally robust", "")
+
+
+@pytest.mark.parametrize("options", [{}, {"stat": "sd"}, {"stat": "quantile", "prob": 0.9}])
+def test_a_constant_is_robust(options):
+    quantities = {"zero": lambda p: 0 * p["rate"], "one": lambda p: (p["rate"] + 1) - p["rate"]}
+    sens = nef.sensitivity(
+        rate_draws(), model=MODEL, var_names=[], quantities=quantities, **options
+    )
+    table = nef.summary(sens)
+    assert (table[["derivative", "mcse", "relative", "standardized"]] == 0).all(axis=None)
+    assert set(table["verdict"]) == {"locally robust"}
+
+
+def switching_fit(centres):
+    rng = RNG(0)
+    with pm.Model() as model:
+        mu = pm.Normal("mu", centres, 10, shape=2)
+        pm.NormalMixture("y", [0.5, 0.5], mu, 1, observed=np.repeat([-3.0, 3.0], 4))
+    draws = rng.normal(np.array([-12, 12]) / 4.01, 4.01**-0.5, (4, 2000, 2))
+    return posterior(mu=rng.permuted(draws, axis=-1)), model
+
+
+def test_switched_labels_are_undone_first():
+    idata, model = switching_fit(0.0)
+    sens = nef.sensitivity(idata, model=model, hyperparameters="mu.sigma")
+    exact = np.array([-12, 12]) * 0.002 / 4.01**2
+    np.testing.assert_allclose(sens["derivative"]["mu"][:, 0], exact, rtol=0.1)
+
+
+def test_labels_that_cannot_be_undone_leave_only_invariant_quantities():
+    idata, model = switching_fit([0.0, 0.01])
+    quantities = {
+        "first": lambda p: p["mu"].isel(mu_dim_0=0),
+        "largest": lambda p: p["mu"].max("mu_dim_0"),
+    }
+    options = {"model": model, "quantities": quantities, "hyperparameters": "mu.sigma"}
+    table = nef.summary(nef.sensitivity(idata, **options)).xs("mu.sigma", level=1)
+    assert table.index[table["verdict"] != "unreliable"].tolist() == ["largest"]
+    assert "labels switch" in table.loc["first", "reason"]
+    parts = nef.summary(nef.sensitivity(idata, elementwise=True, **options))
+    assert set(parts["verdict"]) == {"unreliable"}
