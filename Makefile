@@ -18,7 +18,7 @@ docs: .venv/.developer
 	$(BIN)/sphinx-build -W --keep-going docs build/site
 
 notebooks: .venv/.developer
-	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute notebooks/*.ipynb
+	$(BIN)/jupyter-execute notebooks/*.ipynb
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

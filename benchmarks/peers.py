@@ -115,7 +115,8 @@ def jags_rate(x, family, k, m, mu0, counts=1):
         "start": '".RNG.name" <- "base::Mersenne-Twister"\n".RNG.seed" <- 1\n'
         f"z <- c({','.join(map(str, 1 + x.argsort().argsort() * k // x.size))})\n",
     }
-    setup = "model in model\ndata in data\ncompile\nparameters in start\ninitialize\nupdate 500\n"
+    setup = 'model in "model"\ndata in "data"\ncompile\nparameters in "start"\n'
+    setup += "initialize\nupdate 500\n"
     sampling = f"monitor w\nmonitor mu\nupdate {draws}\n"
     with tempfile.TemporaryDirectory() as folder:
 

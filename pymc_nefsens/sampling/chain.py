@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nefsens.sampling.compiled import Formulas, inline_step, kernel
-from pymc_nefsens.sampling.gibbs import BLOCK, exchange, sweep
+from pymc_nefsens.sampling.gibbs import exchange, sweep
 from pymc_nefsens.sampling.hamiltonian import Dynamics, trajectory
+from pymc_nefsens.sampling.odds import BLOCK, state_log_likelihood
 from pymc_nefsens.sampling.posterior import (
     CUMULANT,
     DELTA,
@@ -77,7 +78,7 @@ def _advance(
     points, weights = np.empty((2 * k - 1, LANES)), np.empty(LANES)
     batch = np.empty((PARAMETERS, k, LANES))
     own_point, own_weight = np.empty((2 * k - 1, 1)), np.empty(1)
-    own_parameters = np.empty((PARAMETERS, k, 1))
+    own_parameters, no_rows = np.empty((PARAMETERS, k, 1)), np.empty((len(plan.rows), 0))
 
     exchangeable = True
     for j in range(1, k):
@@ -96,10 +97,9 @@ def _advance(
         for _ in range(_due(plan.proposals, draw)):
             if not is_weighed:
                 write_point(state, own_point)
-                weigh(
-                    formulas, plan.summary, plan.proposal, own_point, 1, own_parameters, own_weight
-                )
-                weight, is_weighed = own_weight[0], True
+                weigh(formulas, no_rows, plan.proposal, own_point, 1, own_parameters, own_weight)
+                weight = own_weight[0] + state_log_likelihood(formulas, plan.summary, state, odds)
+                is_weighed = True
             if lane == LANES:
                 draw_points(plan.proposal, rng, LANES, points)
                 weigh(formulas, plan.summary, plan.proposal, points, LANES, batch, weights)

@@ -3,13 +3,15 @@
 Tuning reads these and never a clock, so that one seed always gives the same draws.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pymc_nefsens.sampling.chain import Plan
 from pymc_nefsens.sampling.gibbs import FEW_UNITS
 from pymc_nefsens.sampling.posterior import COUNT, SIDE
 
-_TAIL = 120
+_TAIL = 160
 
 
 def move_costs(plan: Plan) -> np.ndarray:
@@ -17,17 +19,21 @@ def move_costs(plan: Plan) -> np.ndarray:
     terms, size = plan.proposal.centre.shape
     k = (size + 1) // 2
     likelihood = likelihood_cost(plan.summary, k)
-    # After any other move, the state must be weighed again, without the help of vectorising.
-    weighing = 300 + 15 * k * plan.summary.shape[1] + terms * size**2 + likelihood
     proposal = 60 + 35 * k + (k * k + 3) * (2 + terms / 2) + likelihood
-    steps = plan.dynamics.steps + 2 if plan.dynamics else 0
+    steps = plan.dynamics.steps + 3 if plan.dynamics else 0
     leapfrog = 200 + 80 * k + 5 * k * k + (3 if plan.summary[SIDE, -1] else 1.5) * likelihood
-    return np.array([sweep_cost(plan.rows, k) + weighing, proposal, steps * leapfrog + weighing])
+    return np.array([sweep_cost(plan.rows, k), proposal, max(steps, 1) * leapfrog])
 
 
-def draw_cost(plan: Plan) -> float:
-    """Return the cost of the moves for one draw."""
-    return float(move_costs(plan) @ [plan.sweeps, plan.proposals, plan.trajectories])
+def draw_cost(plan: Plan, rates: np.ndarray | None = None) -> Any:
+    """Return the cost of a draw at the plan's rates, or at each row of `rates`."""
+    if rates is None:
+        rates = np.array([plan.sweeps, plan.proposals, plan.trajectories])
+    # An independence move that follows another kind must weigh the state first.
+    terms, size = plan.proposal.centre.shape
+    weighing = 500 + 1.5 * terms * size**2 + 2 * likelihood_cost(plan.summary, (size + 1) // 2)
+    weighings = np.minimum(rates[..., 0] + rates[..., 2], 1) * (rates[..., 1] > 0)
+    return rates @ move_costs(plan) + weighings * weighing
 
 
 def sweep_cost(rows: np.ndarray, k: int) -> float:

@@ -12,7 +12,7 @@ MAX_TERMS = 24
 _GUARD_SHARE, _GUARD_FREEDOM, _GUARD_WIDENING = 0.045, 2.0, 4.0
 _END_SHARE, _END_REACH = 0.02, 2.5
 # The chain sticks where the proposal is too thin, so such points count for more in the fit.
-_EMPHASIS, _MAX_EMPHASIS = 0.6, 12.0
+_EMPHASIS, _EMPHASIS_RANGE = 0.6, (0.1, 12.0)
 
 
 class Terms(NamedTuple):
@@ -143,7 +143,7 @@ def _em_step(terms: Terms, evidence: Evidence, wanted: int) -> Terms:
     totals = shares.sum(0)
     shortfall = log_density - top - np.log(totals)
     shortfall -= weights @ shortfall / weights.sum()
-    shares *= np.exp(np.minimum(_EMPHASIS * shortfall, np.log(_MAX_EMPHASIS))) * weights / totals
+    shares *= np.exp(np.clip(_EMPHASIS * shortfall, *np.log(_EMPHASIS_RANGE))) * weights / totals
     # A Student-t gives its distant points less say.
     say = (1 + size / proposal.freedom[:, None]) / spread
 

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from pymc_nefsens.numerics import scalar_math, vector_math
+from pymc_nefsens.numerics import scalar_math
 from pymc_nefsens.numerics.special import draw_log_gamma
 from pymc_nefsens.observations import AT_LEAST
 from pymc_nefsens.sampling.compiled import Formulas, inline_step, step
 from pymc_nefsens.sampling.likelihood import accumulate
+from pymc_nefsens.sampling.odds import BLOCK, cumulative_odds
 from pymc_nefsens.sampling.posterior import (
     COUNT,
     CUMULANT,
@@ -25,7 +26,6 @@ from pymc_nefsens.sampling.posterior import (
     count_exact,
 )
 
-BLOCK = 128
 # Up to this many tied units are allocated one by one, and more by binomial draws.
 FEW_UNITS = 16
 
@@ -73,48 +73,6 @@ def sweep(
         while j and state[U, j] < state[U, j - 1]:
             exchange(state, 0, j, j - 1)
             j -= 1
-
-
-@step
-def cumulative_odds(
-    formulas: Formulas,
-    rows: np.ndarray,
-    start: int,
-    size: int,
-    exact: int,
-    state: np.ndarray,
-    odds: np.ndarray,
-) -> None:
-    """Fill `odds[j]` with each row's unnormalised probability of the components up to j.
-
-    Their common factor is the exponential of `odds[k]`.
-    """
-    k = state.shape[1]
-    x, t, top = rows[X, start:], rows[T, start:], odds[k]
-    for i in range(size):
-        top[i] = -np.inf
-    for j in range(k):
-        log_w, theta, cumulant, terms = (
-            state[LOG_W, j],
-            state[THETA, j],
-            state[CUMULANT, j],
-            odds[j],
-        )
-        for i in range(size):
-            terms[i] = log_w + x[i] * theta - t[i] * cumulant
-        for i in range(max(exact - start, 0), size):
-            upper = rows[SIDE, start + i] == AT_LEAST
-            terms[i] = log_w + formulas.log_tail(x[i], t[i], state[U, j], formulas.p, upper)
-        for i in range(size):
-            top[i] = terms[i] if terms[i] > top[i] else top[i]
-    for j in range(k):
-        terms = odds[j]
-        for i in range(size):
-            terms[i] = vector_math.exp(terms[i] - top[i])
-        if j:
-            before = odds[j - 1]
-            for i in range(size):
-                terms[i] += before[i]
 
 
 @step

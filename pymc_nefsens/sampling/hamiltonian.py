@@ -9,8 +9,8 @@ from numba.extending import register_jitable
 from pymc_nefsens.numerics import vector_math
 from pymc_nefsens.observations import AT_LEAST
 from pymc_nefsens.sampling.compiled import Formulas, allocating_step, step
-from pymc_nefsens.sampling.gibbs import BLOCK, cumulative_odds
 from pymc_nefsens.sampling.likelihood import accumulate
+from pymc_nefsens.sampling.odds import BLOCK, cumulative_odds, state_log_likelihood
 from pymc_nefsens.sampling.posterior import (
     COUNT,
     CUMULANT,
@@ -69,7 +69,9 @@ def trajectory(
     steps = 1 + int(rng.random() * 2 * dynamics.steps)
     for index in range(steps + 1):
         at_an_end = index == 0 or index == steps
-        log_density = _force(formulas, rows, position, trial, odds, force, work[2], at_an_end)
+        log_density = _force(formulas, rows, position, trial, odds, force, work[2])
+        if at_an_end:
+            log_density += state_log_likelihood(formulas, rows, trial, odds)
         kick = step_size / 2 if at_an_end else step_size
         energy = 0.0
         for j in range(size):
@@ -134,14 +136,13 @@ def _force(
     odds: np.ndarray,
     force: np.ndarray,
     slopes: np.ndarray,
-    with_density: bool,
 ) -> float:
-    """Put `state` at `position`, fill `force` with the gradient, and return the log-density."""
+    """Put `state` at `position`, fill `force` with the gradient, and return the log prior."""
     k, exact = state.shape[1], count_exact(rows)
     top, total = 0.0, 1.0
     for j in range(k - 1):
         top, total = accumulate(top, total, position[k + j, 0])
-    log_total, log_density = top + vector_math.log(total), 0.0
+    log_total, log_prior = top + vector_math.log(total), 0.0
     for j in range(k):
         u = state[U, j] = position[j, 0]
         log_w = state[LOG_W, j] = (position[k + j, 0] if j < k - 1 else 0.0) - log_total
@@ -155,7 +156,7 @@ def _force(
         force[j] = state[A, j] * slopes[j] - state[M, j] * slopes[k + j]
         force[j] += (next_log_slope - log_slope) / _NUDGE
         force[k + j] = state[DELTA, j]
-        log_density += (
+        log_prior += (
             state[DELTA, j] * log_w + state[A, j] * theta - state[M, j] * cumulant + log_slope
         )
 
@@ -163,9 +164,6 @@ def _force(
         size = min(BLOCK, rows.shape[1] - start)
         cumulative_odds(formulas, rows, start, size, exact, state, odds)
         count, totals, units = rows[COUNT, start:], odds[k - 1], odds[k]
-        if with_density:
-            for i in range(size):
-                log_density += count[i] * (units[i] + vector_math.log(totals[i]))
         for i in range(size):
             units[i] = count[i] / totals[i]
         uncensored = min(size, max(exact - start, 0))
@@ -192,7 +190,7 @@ def _force(
         all_units += force[k + j]
     for j in range(k):
         force[k + j] -= all_units * vector_math.exp(state[LOG_W, j])
-    return log_density
+    return log_prior
 
 
 @register_jitable(fastmath=True, _nrt=False)

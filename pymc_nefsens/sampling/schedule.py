@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nefsens.sampling.chain import Plan
-from pymc_nefsens.sampling.costs import move_costs
+from pymc_nefsens.sampling.costs import draw_cost, move_costs
 from pymc_nefsens.sampling.hamiltonian import Dynamics
 
 # Shares of the time for sweeps, independence moves and trajectories. Sweeps find what the proposal
@@ -62,7 +62,7 @@ class Schedule:
         shares = _SHARES if self.dynamics else _SHARES[_SHARES[:, 2] == 0]
         shares = shares / np.where(shares[:, 1], shares[:, 1], 1)[:, None]
         rates = (_EFFORTS[:, None, None] * shares * (costs[1] / costs)).reshape(-1, 3)
-        cost = rates @ costs
+        cost = draw_cost(plan, rates)
 
         band = (-2 * np.log(acceptance.clip(1e-6, 1))).astype(np.intp)
         mass = np.bincount(band, weights) + 1e-300

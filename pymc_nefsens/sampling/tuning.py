@@ -19,6 +19,8 @@ from pymc_nefsens.sampling.schedule import Forecast, Schedule, acceptance_rates
 from pymc_nefsens.sampling.starts import dispersed_states, spread_out
 
 _MAX_ROUNDS = 6
+_ENOUGH_DRAWS = 2000
+_ALWAYS_ALLOWED = 1e9  # Nanoseconds of tuning, however short the run.
 _WIDE_POINTS, _TRIED_POINTS, _MAX_CHAIN_POINTS = 2000, 400, 12_000
 # Hamiltonian moves are tried where an effective draw would take more nanoseconds than this.
 _SLOW = 5e4
@@ -40,8 +42,9 @@ class Tuner:
         self.size, self.total_draws = 2 * posterior.k - 1, chains * draws
         self.compressor = Compressor(posterior, self.total_draws, map_)
         self.coarse = coarsen(posterior, 40 + 30 * posterior.k)
-        self.states = dispersed_states(posterior, self.coarse, 4 + 2 * min(posterior.k, 6), rng)
+        self.states = dispersed_states(posterior, self.coarse, rng)
         self.terms = Terms(np.ones(1), np.zeros((1, self.size)), np.eye(self.size)[None])
+        self.spent = 0.0
         self.schedule = Schedule(overhead=40 * posterior.k + 1.5e7 / self.total_draws)
 
     def tune(self) -> Plan:
@@ -58,9 +61,9 @@ class Tuner:
         for round_ in range(_MAX_ROUNDS):
             forecast = self._fit(points)
             if forecast.cost > _SLOW * forecast.efficiency and round_ >= 2:
-                self._fit_dynamics(forecast.plan, points)
-                forecast = self._fit(points)
+                forecast = self._with_dynamics(forecast, points)
             length = (1000 + 150 * self.size) * 1.8**round_ / max(forecast.efficiency, 0.3)
+            length = min(length, self._allowance(forecast) / forecast.cost)
             if round_ == _MAX_ROUNDS - 1 or not self._worth_a_round(forecast, length, round_):
                 break
             points = self._run(forecast.plan, int(length / len(self.states)))
@@ -75,15 +78,24 @@ class Tuner:
         """Return rows whose likelihood is right at the points: the current ones, if they are."""
         return self.compressor.covering(points, self.terms, self.rng)
 
+    def _allowance(self, forecast: Forecast) -> float:
+        """Return the nanoseconds left for a round, so that tuning does not outlast the run."""
+        return (max(self.total_draws * forecast.cost, _ALWAYS_ALLOWED) - self.spent) / 2
+
     def _worth_a_round(self, forecast: Forecast, length: float, round_: int) -> bool:
+        if length < 100 * len(self.states):
+            return False
         saving = self.total_draws * forecast.cost * (0.8 - forecast.efficiency) / 2
         price = length * (forecast.cost + 240 * self.size * self.terms.weight.size**0.5) + 4e6
-        return saving > price or (round_ == 0 and forecast.efficiency < 0.4)
+        too_few = self.total_draws >= _ENOUGH_DRAWS > self.total_draws * forecast.efficiency * 2
+        return saving > price or too_few or (round_ == 0 and forecast.efficiency < 0.4)
 
     def _run(self, plan: Plan, length: int) -> np.ndarray:
         """Move the pilots on, and return their points by coordinate, chain and draw."""
         job = Job(self.posterior, plan, tune=0, draws=length, by_label=False)
-        map_ = self.map if length * costs.draw_cost(plan) > 3e5 else map
+        cost = length * costs.draw_cost(plan)
+        self.spent += cost * len(self.states)
+        map_ = self.map if cost > 3e5 else map
         out = run_here(job, self.states, spawn(self.rng, len(self.states)), map_)
         return evaluation.as_points(np.moveaxis(out, -1, 1))
 
@@ -142,24 +154,30 @@ class Tuner:
         # The balance heuristic: each point counts as a draw from the two samples pooled.
         worth = min(independent, own)
         weights = 1 / (worth + np.exp(-log_ratio.clip(-600)))
-        weights[:own] *= worth / own
+        # A pilot in a negligible mode keeps some say: only a term there lets it jump out.
+        weights[:own] = np.maximum(weights[:own] * worth, 0.2) / own
         added = 1 / max(np.exp(2 * log_ratio[own:]).sum(), 1 / _WIDE_POINTS)
         pooled = min(weights.sum() ** 2 / (weights @ weights), independent + added)
         return Evidence(points, log_density, weights), pooled
 
-    def _fit_dynamics(self, plan: Plan, points: np.ndarray) -> None:
+    def _with_dynamics(self, forecast: Forecast, points: np.ndarray) -> Forecast:
         """Find a step size at which most trajectories are accepted, and see how well they mix."""
         covariance = np.atleast_2d(np.cov(points.reshape(self.size, -1)))
         cholesky = np.linalg.cholesky(covariance * (1 + 1e-6 * np.eye(self.size)))
         step_size = self.schedule.dynamics.step_size if self.schedule.dynamics else 0.2
-        for length in (6, 6, 6, 10, 80):
+        for length in (4, 4, 4, 8, 60):
             steps = int(np.clip(_PATH_LENGTH / step_size, 2, _MAX_STEPS))
             dynamics = Dynamics(cholesky, step_size, steps)
-            only = plan._replace(sweeps=0.0, proposals=0.0, trajectories=1.0, dynamics=dynamics)
+            only = forecast.plan._replace(
+                sweeps=0.0, proposals=0.0, trajectories=1.0, dynamics=dynamics
+            )
+            if length * len(self.states) * costs.draw_cost(only) > self._allowance(forecast):
+                return forecast
             visited = self._run(only, length)
             accepted = np.mean(np.diff(visited[0]) != 0)
             step_size *= float(np.exp(2.5 * (accepted - _TARGET_ACCEPTANCE)))
         self.schedule.dynamics, self.schedule.per_trajectory = dynamics, _renewal_chance(visited)
+        return self._fit(points)
 
 
 def _renewal_chance(points: np.ndarray) -> float:
