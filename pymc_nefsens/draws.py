@@ -12,7 +12,8 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc_nefsens.graph.evaluation import free_shapes
 
 SAMPLE_DIMS = ("chain", "draw")
-BLOCK_BYTES = 2**25
+BLOCK_BYTES = 2**23
+_LOADED_BYTES = 2**27
 
 
 class Block(NamedTuple):
@@ -86,7 +87,7 @@ def blocks(
     """Yield the draws in order, in blocks of about `budget` bytes.
 
     `width` is how many more numbers the caller holds per draw. A Dask chunk is read only once
-    unless it is far above the budget, and those of the variables in `finite` are checked.
+    unless it is very large, and those of the variables in `finite` are checked.
     """
     variables = {
         str(name): posterior.variables[name]
@@ -95,24 +96,43 @@ def blocks(
     }
     chains, length = (posterior.sizes[dim] for dim in SAMPLE_DIMS)
     own = sum(variable.size for variable in variables.values()) // (chains * length)
-    loaded, step = (max(1, budget // (8 * max(1, size))) for size in (own, own + width))
+    loaded = max(1, _LOADED_BYTES // (8 * max(1, own)))
+    step = max(1, budget // (8 * max(1, own + width)))
     lazy = [name for name, variable in variables.items() if variable.chunks]
     edges = [0, length]
     if lazy:
         largest = max(lazy, key=lambda name: variables[name].size)
         ends = np.cumsum((0, *variables[largest].chunksizes["draw"])).tolist()
-        edges = [*(i for a, b in pairwise(ends) for i in range(a, b, 4 * loaded)), length]
+        edges = [*(i for a, b in pairwise(ends) for i in range(a, b, loaded)), length]
     for chain in range(chains):
         for first, last in pairwise(edges):
             part = xr.Dataset({name: v[chain, first:last] for name, v in variables.items()})
-            arrays = {str(name): v.values for name, v in part.compute().variables.items()}
-            for name in lazy:
-                if name in finite:
-                    _require_finite(name, arrays[name][None], chain, first)
-            for start in range(first, last, step):
-                stop = min(start + step, last)
-                values = {name: a[start - first : stop - first] for name, a in arrays.items()}
-                yield Block(chain, slice(start, stop), values)
+            yield from _cut(part, chain, first, step, [name for name in lazy if name in finite])
+
+
+def _cut(part: xr.Dataset, chain: int, first: int, step: int, finite: list[str]) -> Iterator[Block]:
+    """Load some draws of a chain, and let go of them before the next are loaded."""
+    is_lazy = any(variable.chunks for variable in part.variables.values())
+    arrays = {str(name): v.values for name, v in in_memory(part).variables.items()}
+    for name in finite:
+        _require_finite(name, arrays[name][None], chain, first)
+    for start in range(0, part.sizes["draw"], step):
+        stop = min(start + step, part.sizes["draw"])
+        # A view would keep the whole chunk alive.
+        values = {name: np.array(a[start:stop], copy=is_lazy or None) for name, a in arrays.items()}
+        yield Block(chain, slice(first + start, first + stop), values)
+
+
+def in_memory(draws: xr.Dataset) -> xr.Dataset:
+    """Load some draws, on the user's Dask scheduler if there is one, and otherwise in this thread.
+
+    Each of Dask's default threads would keep the memory of the chunks that it has read.
+    """
+    if not any(variable.chunks for variable in draws.variables.values()):
+        return draws.compute()
+    from dask.base import get_scheduler
+
+    return draws.compute(scheduler=get_scheduler() or "synchronous")
 
 
 def _require_finite(name: str, draws: np.ndarray, chain: int = 0, draw: int = 0) -> None:

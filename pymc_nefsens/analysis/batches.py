@@ -10,7 +10,7 @@ from pymc_nefsens.diagnostics import autocorrelation_time
 
 #: Enough that the error's own error is about 8%.
 BATCHES = 256
-_FEWEST_PER_CHAIN = 16
+_FEWEST_PER_CHAIN = 32
 
 
 def in_batches(series: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 MEMORY_BYTES = 2**27
 _SMALL_BYTES = 2**20
 #: How many numbers to work on at once.
-BLOCK_VALUES = 2**21
+BLOCK_VALUES = 2**20
 
 
 class Columns:

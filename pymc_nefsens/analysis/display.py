@@ -3,7 +3,8 @@
 import html
 import textwrap
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,18 @@ _SHOWN_NAMES = 8
 class AnnotatedFrame(pd.DataFrame):
     """Shows its first rows, with the `reason` column as footnotes and `attrs["notes"]` after them.
 
-    Whatever is computed from it is a plain DataFrame.
+    A selection of its rows prints alike. What has no `reason` column is a plain DataFrame.
     """
+
+    @property
+    def _constructor(self) -> Callable[..., pd.DataFrame]:
+        def build(*args: Any, **kwargs: Any) -> pd.DataFrame:
+            frame = pd.DataFrame(*args, **kwargs)
+            has_reasons = frame.columns.is_unique and "reason" in frame.columns[1:].tolist()
+            is_text = has_reasons and pd.api.types.is_string_dtype(frame["reason"])
+            return AnnotatedFrame(frame) if is_text else frame
+
+        return build
 
     def __repr__(self) -> str:
         cells, notes = self._shown()
@@ -35,7 +46,7 @@ class AnnotatedFrame(pd.DataFrame):
         notes = []
         if len(self) > len(cells):
             notes.append(f"{len(self) - len(cells):,} more rows. Select with .loc or .query.")
-        if "reason" in cells and cells.columns[0] != "reason":
+        if "reason" in cells:
             reasons = cells.pop("reason").fillna("")
             marks = {
                 reason: f"[{i + 1}]" for i, reason in enumerate(reasons[reasons != ""].unique())

@@ -8,8 +8,16 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.analysis.names import as_index
-from pymc_nefsens.draws import SAMPLE_DIMS, Block, blocks, read_posterior, read_unconstrained
+from pymc_nefsens.draws import (
+    SAMPLE_DIMS,
+    Block,
+    blocks,
+    in_memory,
+    read_posterior,
+    read_unconstrained,
+)
 from pymc_nefsens.graph.dependence import transformed_names
+from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.labels.relabeling import consistent_labels
 
 
@@ -19,7 +27,7 @@ class Fit:
     def __init__(
         self, idata: xr.DataTree, model: pm.Model, coords: Mapping[str, Any] | None = None
     ) -> None:
-        self.model = model
+        self.model = model = plain_model(model)
         self.free = [rv.name for rv in model.free_RVs]
         self._chosen = {d: as_index(c) for d, c in (coords or {}).items() if d in SAMPLE_DIMS}
         posterior = read_posterior(idata, model)
@@ -49,7 +57,7 @@ class Fit:
         """Return about `count` evenly spaced draws of some variables."""
         every = max(1, self.chains * self.length // count)
         part = self.posterior[list(names)]
-        part = part.isel(draw=slice(None, None, every), missing_dims="ignore").compute()
+        part = in_memory(part.isel(draw=slice(None, None, every), missing_dims="ignore"))
         return {str(name): v.values.reshape(-1, *v.shape[2:]) for name, v in part.items()}
 
     def divergences(self) -> tuple[int, float]:

@@ -8,6 +8,7 @@ import pymc as pm
 
 from pymc_nefsens.analysis.names import element_names, unknown_name
 from pymc_nefsens.graph.evaluation import free_shapes
+from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.graph.scores import full_shape, given_values
 from pymc_nefsens.graph.signatures import MATRICES, Kind
 from pymc_nefsens.graph.sources import Source
@@ -56,7 +57,7 @@ class Catalogue:
         for name in names:
             if not isinstance(name, str):
                 raise TypeError(f"A hyperparameter is named by a string, not by {name!r}.")
-        self.model = model
+        self.model = model = plain_model(model)
         self.parts = parametrise(model, names)
         self.given = given_values(model, self.parts)
         self.shapes = free_shapes(model)

@@ -171,7 +171,7 @@ def _notes(sens: xr.DataTree, verdicts: np.ndarray) -> list[str]:
     counts = ", ".join(
         f"{n:,} {verdict}" for verdict, n in pd.Series(verdicts).value_counts().items()
     )
-    notes = [f"Posterior {stat}, against {attrs['threshold']:g} sd per step: {counts}."]
+    notes = [f"Posterior {stat}, against {attrs['threshold']:g} sd per step. In all: {counts}."]
     if attrs["divergences"]:
         notes.append(f"Divergent transitions: {attrs['divergences']:,}.")
     left_out = sens["left_out"].to_dataset()

@@ -54,7 +54,10 @@ def find_edges(
     for source in sources:
         if source.placeholder in in_transform or has_moving_edge(written, source.placeholder, free):
             edges.unknown.add(source.name)
-            edges.refusals[source.name] = moves_an_edge(name)
+            edges.refusals[source.name] = (
+                f"It moves a point where the density of {name} may jump or end, which needs a term "
+                "that the draws do not give. nef.reweight(refit=True) can try other values."
+            )
         for argument in arguments:
             if argument.kind in BOUNDS and source.enters(argument, rebuilder.random):
                 edges.bounds.append((argument.kind, rebuilder.expression_of(argument)))
@@ -72,11 +75,3 @@ def interval(model: pm.Model, rv: Variable, inputs: list[Variable]) -> list[Vari
     """Return the ends that a variable's transform keeps it within, given its node's inputs."""
     ends = getattr(model.rvs_to_transforms[rv], "args_fn", lambda *_: ())(*inputs)
     return [end for end in ends if isinstance(end, Variable)]
-
-
-def moves_an_edge(name: str) -> str:
-    """Say why a source that moves an edge of the named term has no derivative."""
-    return (
-        f"It moves a point where the density of {name} may jump or end, which needs a term that "
-        "the draws do not give. nef.reweight(refit=True) can try other values."
-    )

@@ -1,6 +1,6 @@
 """Evaluate graphs of a model's variables on many draws at once, and remember what was compiled."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import resolve_shapes
-from pytensor.graph import Variable, ancestors
+from pytensor.graph import Apply, Variable, ancestors
 from pytensor.graph.traversal import toposort
 
 from pymc_nefsens.graph.program import Program
@@ -88,18 +88,29 @@ def log_density_graph(model: pm.Model, distribution: Variable, value: Variable) 
 
 
 def replaced(outputs: Sequence[Variable], changes: Mapping[Variable, Variable]) -> list[Variable]:
-    """Return the graphs with some variables exchanged.
+    """Return the graphs with some variables exchanged."""
+    copies = dict(changes)
+    copy_into(copies, outputs, lambda node, inputs: node.clone_with_new_inputs(inputs).outputs)
+    return [copies.get(output, output) for output in outputs]
+
+
+def copy_into(
+    copies: dict[Variable, Variable],
+    outputs: Sequence[Variable],
+    apply: Callable[[Apply, list[Variable]], list[Variable]],
+    stop: Collection[Variable] = (),
+) -> None:
+    """Add to `copies` a new version of whatever depends on them, without looking behind `stop`.
 
     Unlike `graph_replace`, this never copies a node that does not change. The copy of a random
     variable would be another random variable.
     """
-    new = dict(changes)
-    for node in toposort(outputs, blockers=list(changes)):
-        if any(variable in new for variable in node.inputs):
-            copy = node.clone_with_new_inputs([new.get(v, v) for v in node.inputs])
-            for old, fresh in zip(node.outputs, copy.outputs, strict=True):
-                new.setdefault(old, fresh)
-    return [new.get(output, output) for output in outputs]
+    for node in toposort(outputs, blockers=[*stop, *copies]):
+        if any(variable in copies for variable in node.inputs):
+            inputs = [copies.get(variable, variable) for variable in node.inputs]
+            for old, new in zip(node.outputs, apply(node, inputs), strict=True):
+                if old not in stop:
+                    copies.setdefault(old, new)
 
 
 def shapes_of(model: pm.Model, key: Hashable, variables: Sequence[Variable]) -> list[tuple]:

@@ -8,11 +8,11 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Variable
-from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type_other import NoneTypeT
 
 from pymc_nefsens.graph.arguments import Argument
+from pymc_nefsens.graph.evaluation import copy_into
 from pymc_nefsens.graph.signatures import is_distribution
 from pymc_nefsens.graph.sources import Source
 
@@ -33,7 +33,7 @@ class Rebuilder:
 
     def expression(self, variable: Variable) -> Variable:
         """Return the copy of a variable, which is the variable itself if nothing in it changes."""
-        _copy_into(self.copies, [variable], self.random)
+        copy_into(self.copies, [variable], _applied, self.random)
         return self.copies.get(variable, variable)
 
     def expression_of(self, argument: Argument) -> Variable:
@@ -67,15 +67,6 @@ def _shaped_like(new: Variable, old: Variable) -> Variable:
     return pt.second(old, new) if any(ours and not theirs for ours, theirs in pairs) else new
 
 
-def _copy_into(copies: dict[Variable, Variable], outputs: list[Variable], stop: set) -> None:
-    for node in toposort(outputs, blockers=[*stop, *copies]):
-        if any(variable in copies for variable in node.inputs):
-            inputs = [copies.get(variable, variable) for variable in node.inputs]
-            for old, new in zip(node.outputs, _applied(node, inputs), strict=True):
-                if old not in stop:
-                    copies.setdefault(old, new)
-
-
 def _applied(node: Apply, inputs: list[Variable]) -> list[Variable]:
     """Apply a node's operation to new inputs, which may be real where the old ones were whole."""
     op = node.op
@@ -90,7 +81,7 @@ def _applied(node: Apply, inputs: list[Variable]) -> list[Variable]:
     inner = op.fgraph.unfreeze()
     stand_ins = [v if isinstance(v.type, NoneTypeT) else v.type() for v in inputs]
     copies = dict(zip(inner.inputs, stand_ins, strict=True))
-    _copy_into(copies, inner.outputs, set())
+    copy_into(copies, inner.outputs, _applied)
     outputs = [copies[output] for output in inner.outputs]
     retyped = type(op)(inputs=stand_ins, outputs=outputs, extended_signature=op.extended_signature)
     return retyped.make_node(*inputs).outputs

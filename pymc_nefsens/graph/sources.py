@@ -59,11 +59,6 @@ class Findings:
 
 def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
     """Return the literals given to priors and the `pm.Data` that count, or are in `named_data`."""
-    if any(not isinstance(rv, pt.TensorVariable) for rv in model.basic_RVs):
-        raise NotImplementedError(
-            "Models written with pymc.dims are not supported. The same model written with plain "
-            "distributions and dims= is, and takes the same draws."
-        )
     named, random = set(model.named_vars.values()), set(model.basic_RVs)
     listed = {rv.name: list(arguments(rv.owner, named)) for rv in random if is_distribution(rv)}
     priors = {rv.name: listed.get(rv.name, []) for rv in model.free_RVs}

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable, ancestors
 
 from pymc_nefsens.graph.arguments import Argument
-from pymc_nefsens.graph.edges import Edges, find_edges, interval, moves_an_edge
+from pymc_nefsens.graph.edges import Edges, find_edges, interval
 from pymc_nefsens.graph.evaluation import log_density_graph, remembered
 from pymc_nefsens.graph.gradients import gradients, with_true_gradients
 from pymc_nefsens.graph.rebuilding import Rebuilder
@@ -192,6 +192,7 @@ def _describe_data(model: pm.Model, source: Source, result: Parametrised) -> Non
     for rv in model.free_RVs:
         ends = interval(model, rv, rv.owner.inputs)
         if not source.refusal and source.given in upstream(ends, model.free_RVs):
-            source.refusal, source.is_settable = moves_an_edge(rv.name), False
+            source.refusal = f"It moves a bound of the transform of {rv.name}."
+            source.is_settable = False
     if not (terms or direct or source.refusal):
         source.refusal = "No density or Deterministic depends on its value."

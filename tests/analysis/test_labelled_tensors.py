@@ -1,0 +1,54 @@
+"""A model written with pymc.dims gives what its plain form gives."""
+
+import numpy as np
+import pymc as pm
+import pymc.dims as pmd
+import pytest
+import xarray as xr
+
+import pymc_nefsens as nef
+from pymc_nefsens.analysis.selection import Catalogue
+from pymc_nefsens.graph.rebuilding import changed_model
+from tests.analysis.exact_posteriors import posterior
+
+COORDS = {"site": ["a", "b", "c"]}
+CENTRES, Y = np.array([0.0, 1.0, 2.0]), np.array([1.0, 2.0, 4.0])
+
+
+def build(library, by_site):
+    with pm.Model(coords=COORDS) as model:
+        scale = library.Data("scale", 2.0)
+        tau = library.Gamma("tau", 2, 3)
+        z = library.Normal("z", 0, 1, dims="site")
+        base = library.Normal("base", by_site(CENTRES), scale, dims="site")
+        theta = library.Deterministic("theta", base + scale * tau * z, dims="site")
+        library.Potential("ridge", -(scale * theta**2).sum() / 50)
+        library.Normal("y", theta, 1, observed=by_site(Y), dims="site")
+    return model
+
+
+def test_the_same_results_also_after_set_data():
+    plain = build(pm, np.asarray)
+    labelled = build(pmd, lambda values: pmd.as_xtensor(values, dims=("site",)))
+    rng = np.random.default_rng(0)
+    draws = {name: rng.normal(size=(2, 300, 3)) for name in ("z", "base", "theta")}
+    idata = posterior(
+        dict.fromkeys(draws, ["site"]), COORDS, tau=rng.gamma(2, size=(2, 300)), **draws
+    )
+    for scale in (2.0, 0.5):
+        results = []
+        for model in (plain, labelled):
+            model.set_data("scale", scale)
+            results.append(nef.sensitivity(idata, model=model))
+        for group in ("derivative", "hyperparameters"):
+            xr.testing.assert_allclose(*(result[group].to_dataset() for result in results))
+        assert results[1]["left_out"]["name"].values.tolist() == ["z.mu", "z.sigma"]
+
+    point = {"tau_log__": 0.3, "z": Y, "base": CENTRES}
+    densities = []
+    for catalogue in map(Catalogue, (plain, labelled)):
+        copy = changed_model(
+            catalogue.model, catalogue.changed({catalogue.named("tau.beta")[0]: 7})
+        )
+        densities.append(copy.compile_logp(mode="FAST_COMPILE")(point))
+    assert densities[0] == pytest.approx(densities[1])
