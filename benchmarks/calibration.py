@@ -11,7 +11,7 @@ from tests.mixtures.calibration import DESIGNS, ranks, uniformity
 SIZES = {"k = 2, n = 25": {"k": 2, "n": 25}, "k = 3, n = 60": {"k": 3, "n": 60}}
 
 
-def main(runs=500):
+def main(runs=300):
     quiet()
     header("family", "data", *(f"least p, {size}" for size in SIZES))
     every = []

@@ -12,7 +12,7 @@ from pymc_nefsens.numerics import array_math
 from pymc_nefsens.sampling import costs
 from pymc_nefsens.sampling.compiled import Formulas, kernel
 from pymc_nefsens.sampling.evaluation import as_parameters, draw, log_likelihood
-from pymc_nefsens.sampling.fitting import Terms, as_proposal
+from pymc_nefsens.sampling.fitting import Terms, widened
 from pymc_nefsens.sampling.likelihood import add_log_likelihood
 from pymc_nefsens.sampling.posterior import COUNT, SIDE, Posterior, T, X
 
@@ -97,7 +97,7 @@ class Compressor:
         if self.summary is not self.posterior.rows and self.holds_at(points):
             return self.summary
         self.summary = self.posterior.rows
-        wide = as_proposal(terms, wide=True)
+        wide = widened(terms)
         probes = np.concatenate([points[:, points.argmin(1)], points[:, points.argmax(1)]], axis=1)
         exact = np.empty(0)
         while self.sizes and self.summary is self.posterior.rows:

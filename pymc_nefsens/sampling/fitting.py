@@ -57,22 +57,29 @@ def terms_from_chains(points: np.ndarray) -> Terms:
     return _joined(merged)
 
 
-def as_proposal(terms: Terms, evidence: Evidence | None = None, wide: bool = False) -> Proposal:
-    """Make the terms Student-t, and add heavy-tailed guard terms that cover what they miss.
+def as_proposal(terms: Terms, evidence: Evidence | None = None) -> Proposal:
+    """Make the terms Student-t, and add heavy-tailed guard terms that cover what they miss."""
+    return _guarded(terms, _freedom(terms), _guards(terms, evidence), _GUARD_SHARE)
 
-    A `wide` proposal reaches much further into the tails, at the price of a poor fit.
-    """
-    guards = _guards(terms, evidence)
-    share, freedom = _GUARD_SHARE, _freedom(terms)
-    if wide:
-        size = terms.centre.shape[1]
-        terms = terms._replace(scale=terms.scale * 3 ** min(1, 3 / size))
-        share, freedom = 0.4, np.full_like(freedom, 3.0)
-    parts = (
-        terms._replace(weight=terms.weight * (1 - share)),
-        guards._replace(weight=guards.weight * share),
-    )
-    return _student(_joined(parts), np.append(freedom, np.full(guards.weight.size, _GUARD_FREEDOM)))
+
+def widened(terms: Terms, evidence: Evidence | None = None) -> Proposal:
+    """Return a proposal that reaches much further into the tails, at the price of a poor fit."""
+    wide = terms._replace(scale=terms.scale * 3 ** min(1, 3 / terms.centre.shape[1]))
+    return _guarded(wide, np.full(terms.weight.size, 3.0), _guards(terms, evidence), 0.4)
+
+
+def tightened(terms: Terms) -> Proposal:
+    """Return a proposal with lighter tails and one small guard, for a nearly normal posterior."""
+    freedom = _freedom(terms)
+    tight = terms._replace(scale=terms.scale * (1 + 1.3 / freedom)[:, None, None])
+    return _guarded(tight, 6 * freedom, _guards(terms, None), _GUARD_SHARE / 3)
+
+
+def _guarded(terms: Terms, freedom: np.ndarray, guards: Terms, share: float) -> Proposal:
+    terms = terms._replace(weight=terms.weight * (1 - share))
+    guards = guards._replace(weight=guards.weight * share)
+    freedom = np.append(freedom, np.full(guards.weight.size, _GUARD_FREEDOM))
+    return _student(_joined([terms, guards]), freedom)
 
 
 def _joined(parts: Iterable[Terms]) -> Terms:

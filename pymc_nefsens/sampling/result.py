@@ -36,7 +36,8 @@ def as_datatree(
     def convert(log_w: np.ndarray, u: np.ndarray) -> None:
         np.exp(log_w, out=log_w)
         np.multiply(mixture.family.mean(array_math, u, posterior.p), posterior.scale, out=u)
-        u += posterior.origin
+        if posterior.origin:
+            u += posterior.origin
 
     list(map_(convert, *logs))
     w, mu = logs

@@ -14,12 +14,14 @@ from pymc_nefsens.sampling.compression import Compressor, coarsen
 from pymc_nefsens.sampling.fitting import Evidence, Terms, as_proposal
 from pymc_nefsens.sampling.hamiltonian import Dynamics
 from pymc_nefsens.sampling.posterior import DELTA, LABEL, SIDE, Posterior, U
+from pymc_nefsens.sampling.proposal import Proposal
 from pymc_nefsens.sampling.running import Job, run_here, spawn
 from pymc_nefsens.sampling.schedule import Forecast, Schedule, acceptance_rates
 from pymc_nefsens.sampling.starts import dispersed_states, spread_out
 
 _MAX_ROUNDS = 6
 _ENOUGH_DRAWS = 2000
+_NOWHERE_STICKY = 0.2  # The least chance of leaving any known point under a tight proposal.
 _ALWAYS_ALLOWED = 1e9  # Nanoseconds of tuning, however short the run.
 _WIDE_POINTS, _TRIED_POINTS, _MAX_CHAIN_POINTS = 2000, 400, 12_000
 # Hamiltonian moves are tried where an effective draw would take more nanoseconds than this.
@@ -132,20 +134,28 @@ class Tuner:
         seen, unseen = evidence.subset(matters & ~held_out), evidence.subset(matters & held_out)
         self.terms = fitting.refit(self.terms, seen, independent, steps=4)
 
-        proposal = as_proposal(self.terms, seen)
-        tried = evaluation.draw(proposal, _TRIED_POINTS, self.rng)
-        acceptance = acceptance_rates(
-            unseen.log_density - evaluation.log_proposal(proposal, unseen.points),
-            self._log_density(summary, tried) - evaluation.log_proposal(proposal, tried),
-        )
+        proposal = fitting.tightened(self.terms)
+        acceptance = self._acceptance(proposal, summary, evidence.subset(matters))
+        if acceptance.min() > _NOWHERE_STICKY:
+            acceptance = acceptance[held_out[matters]]
+        else:
+            proposal = as_proposal(self.terms, seen)
+            acceptance = self._acceptance(proposal, summary, unseen)
         plan = Plan(self.posterior.rows, summary, proposal, sweeps=1.0)
         return self.schedule.choose(plan, acceptance, unseen.weights)
+
+    def _acceptance(self, proposal: Proposal, summary: np.ndarray, at: Evidence) -> np.ndarray:
+        tried = evaluation.draw(proposal, _TRIED_POINTS, self.rng)
+        return acceptance_rates(
+            at.log_density - evaluation.log_proposal(proposal, at.points),
+            self._log_density(summary, tried) - evaluation.log_proposal(proposal, tried),
+        )
 
     def _with_wide_points(
         self, summary: np.ndarray, visited: Evidence, independent: float
     ) -> tuple[Evidence, float]:
         """Add importance draws, which show the tails that short chains seldom visit."""
-        wide, own = as_proposal(self.terms, visited, wide=True), visited.weights.size
+        wide, own = fitting.widened(self.terms, visited), visited.weights.size
         extra = evaluation.draw(wide, _WIDE_POINTS, self.rng)
         points = np.concatenate([visited.points, extra], axis=1)
         log_density = np.append(visited.log_density, self._log_density(summary, extra))

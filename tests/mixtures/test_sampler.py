@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_nefsens as nef
+from pymc_nefsens.diagnostics import mixing
 from pymc_nefsens.graph.conjugate import read_conjugate_mixture
 from pymc_nefsens.numerics import array_math, vector_math
 from pymc_nefsens.sampling import compression, evaluation, gibbs, running
@@ -231,3 +232,18 @@ def test_vector_math():
     powers, logs = np.transpose(both(x))
     np.testing.assert_allclose(powers, np.exp(x), 2e-13)
     np.testing.assert_allclose(logs, x, 1e-14, atol=1e-15)
+
+
+def test_a_small_delta_empties_a_spare_component():
+    x = np.random.default_rng(0).poisson(20, 20_000)
+    w = fit(nef.mixture_model(x, POISSON.family, 2, 0.1, 20, delta=0.002))["posterior"]["w"]
+    # A spare weight is about Beta(0.002, n): below 1e-10 with probability (n 1e-10) ** 0.002.
+    assert np.mean(w.values.min(-1) < 1e-10) == pytest.approx(0.974, abs=0.02)
+
+
+def test_the_tail_of_an_emptying_component_is_visited():
+    x = np.repeat(np.arange(9), [3, 6, 11, 13, 10, 8, 5, 3, 1])
+    model = nef.mixture_model(x, POISSON.family, 2, 0.5, 2)
+    for seed in range(5):
+        mu = nef.sample(model=model, random_seed=seed, progressbar=False)["posterior"]["mu"]
+        assert mixing((mu.values[..., 0] < 0.3) * 1.0, keep=None).ess > 4000
