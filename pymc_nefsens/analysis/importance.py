@@ -9,6 +9,8 @@ from pymc_nefsens.analysis.batches import batch_sums, error_of_total
 LARGEST_PARETO_K = 0.7
 #: Bounded weights have a small Pareto k even when a handful of draws carries them all.
 FEWEST_WEIGHTED_DRAWS = 50
+#: A Pareto tail of n weights spans a factor of about n^k. Less than n to this power is no tail.
+_NEARLY_EQUAL = 0.25
 
 
 class Weights(NamedTuple):
@@ -42,7 +44,11 @@ def smoothed_weights(log_ratios: np.ndarray) -> Weights:
         with np.errstate(all="ignore"):
             # ArviZ takes a log-likelihood here, and negates it.
             smoothed, fitted = array_stats.psislw(-logs)
-        if np.isfinite(fitted):
+        # A fit ignores scale, and can find a heavy tail among weights that are all nearly equal.
+        spanned = -tail[0] / np.log(len(tail))
+        if fitted > LARGEST_PARETO_K and spanned < _NEARLY_EQUAL:
+            pareto_k = float(spanned)
+        elif np.isfinite(fitted):
             weights, pareto_k = np.exp(smoothed), float(fitted)
         elif np.exp(tail[len(tail) // 4]) == 0:
             # The fit fails where the largest ratios are so far apart that the others underflow.

@@ -141,19 +141,17 @@ class Quantities:
     def labelled(self, arrays: Mapping[str, np.ndarray], **extra: Sequence) -> xr.Dataset:
         """Give arrays of shape (element, *extra) their quantities' dimensions and coordinates."""
         variables = {}
+        coords: dict[Hashable, Any] = {}
         for name, values in arrays.items():
             template = self.templates[name]
             if taken := set(extra) & {name, *template.dims}:
                 raise ValueError(
                     f"The result has its own {taken.pop()!r}: rename that of {name!r}."
                 )
-            variables[stored_name(name)] = xr.DataArray(
-                values.reshape(template.shape + values.shape[1:]),
-                coords=template.coords,
-                dims=(*template.dims, *extra),
-                attrs={"label": name},
-            )
-        return xr.Dataset(variables, coords=extra)
+            shaped = values.reshape(template.shape + values.shape[1:])
+            variables[stored_name(name)] = (*template.dims, *extra), shaped, {"label": name}
+            coords |= template.coords.variables
+        return xr.Dataset(variables, coords | extra)
 
     def _require_drawwise(self, first: xr.Dataset, found: dict[str, xr.DataArray]) -> None:
         half = {"draw": slice(0, (first.sizes["draw"] + 1) // 2)}

@@ -62,7 +62,7 @@ def _fits(
     # A worker may not start processes, and the standard pickle cannot carry a model.
     options = {"cores": 1} | options
     tasks = [partial(sample, model=m, random_seed=s, **options) for m, s in jobs]
-    yield from executor.map(_call_pickled, map(cloudpickle.dumps, tasks))
+    yield from executor.map(_call_pickled, [cloudpickle.dumps(task) for task in tasks])
 
 
 def _call_pickled(task: bytes) -> xr.DataTree:

@@ -131,13 +131,13 @@ def _numerical(
         return reached * (freedom if is_series or acts_on_all else 1)
 
     most = _FEW_PRIOR_DRAWS if is_series else _PRIOR_DRAWS[1]
-    for draws, weights in _prior_points(fit, catalogue, term, len(variances), most):
+    for parents, own, weights in _prior_points(fit, catalogue, term, len(variances), most):
         for place, found in variances.items():
             direction = np.isin(np.arange(value.size) % core, place).reshape(value.shape)
             logp, slopes = (
                 array.reshape(len(array), -1)
                 for array in scores.element_scores(
-                    fit.model, term, source, direction, draws, catalogue.values
+                    fit.model, term, source, direction, {term.name: own}, catalogue.values, parents
                 )
             )
             variance = _variance(slopes) if weights is None else _integral(logp, slopes, weights)
@@ -159,8 +159,8 @@ def _numerical(
 
 def _prior_points(
     fit: Fit, catalogue: Catalogue, term: Term, directions: int, most: int
-) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray | None]]:
-    """Yield draws from the prior for each draw of its parents, or else a grid with its spacing."""
+) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray, np.ndarray | None]]:
+    """Yield each draw of the parents with draws of the prior, or else a grid and its spacing."""
     shape = catalogue.shapes[term.name]
     affordable = _MOST_VALUES // (np.prod(shape, dtype=int) * directions)
     parents = _parents(fit, term, np.clip(affordable // 1000, 8, _PARENT_DRAWS_SIMULATED))
@@ -179,8 +179,7 @@ def _prior_points(
                 return
             grid = _grid(fit.spaced([term.name], 1000)[term.name])
             own = grid[0]
-        repeated = {name: np.broadcast_to(v, (len(own), *v.shape)) for name, v in one.items()}
-        yield repeated | {term.name: own}, None if grid is None else grid[1]
+        yield one, own, None if grid is None else grid[1]
 
 
 def _grid(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

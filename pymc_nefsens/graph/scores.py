@@ -65,18 +65,28 @@ def scores(
 
 
 def element_scores(
-    model: pm.Model, term: Term, source: Source, direction: np.ndarray, draws: Draws, values: Values
+    model: pm.Model,
+    term: Term,
+    source: Source,
+    direction: np.ndarray,
+    draws: Draws,
+    values: Values,
+    parents: Draws | None = None,
 ) -> list[np.ndarray]:
-    """Return the log-density of each element, and its slope as a source moves in a direction."""
-    stored = _has_unconstrained(model, term, draws)
+    """Return the log-density of each element, and its slope as a source moves in a direction.
+
+    `parents` gives variables one value for all draws, so that a matrix is factorised only once.
+    """
+    stored, fixed = _has_unconstrained(model, term, draws), parents or {}
 
     def build() -> Callable:
         logp, tangent = _log_density_graph(model, term, stored), source.placeholder.type()
         slope = pushforward(logp, source.placeholder, tangent, disconnected_outputs="ignore")
-        return over_draws(model, [logp, slope], [*(s.placeholder for s in term.inputs), tangent])
+        inputs = [*(s.placeholder for s in term.inputs), *(model.named_vars[n] for n in fixed)]
+        return over_draws(model, [logp, slope], [*inputs, tangent])
 
-    function = remembered(model, (term, "elements", source, stored), build)
-    return function(draws, *(values[s] for s in term.inputs), direction)
+    function = remembered(model, (term, "elements", source, stored, *fixed), build)
+    return function(draws, *(values[s] for s in term.inputs), *fixed.values(), direction)
 
 
 def prior_parameters(

@@ -33,7 +33,7 @@ def test_the_same_results_also_after_set_data():
     rng = np.random.default_rng(0)
     draws = {name: rng.normal(size=(2, 300, 3)) for name in ("z", "base", "theta")}
     idata = posterior(
-        dict.fromkeys(draws, ["site"]), COORDS, tau=rng.gamma(2, size=(2, 300)), **draws
+        {name: ["site"] for name in draws}, COORDS, tau=rng.gamma(2, size=(2, 300)), **draws
     )
     for scale in (2.0, 0.5):
         results = []

@@ -88,6 +88,15 @@ def test_unreliable_weights_give_no_estimate(far):
     assert "Pareto k" in result["reason"]["rate"].values[1]
 
 
+def test_a_small_change_is_reachable_however_heavy_the_scores_tail():
+    """The score is about 1 / p, whose Pareto index is 1, yet no weight exceeds exp(0.1)."""
+    draws = np.random.default_rng(0).uniform(size=SIZE)
+    with pm.Model():
+        pm.Potential("tilt", pm.Data("c", 0.0) / (pm.Uniform("p", 0, 1) + 1e-6))
+        result = nef.reweight(posterior(p=draws), {"c": [1e-7]})
+    assert_estimate(result, "p", 0.5, 0.003)
+
+
 @pytest.mark.parametrize("is_data", [False, True])
 def test_a_support_may_shrink_but_not_grow(is_data):
     idata = posterior(u=np.random.default_rng(0).uniform(0, 2, SIZE))

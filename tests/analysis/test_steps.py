@@ -123,6 +123,14 @@ def test_median_over_parents_and_elements():
     assert step_of(sens, "centre") == pytest.approx(5)
 
 
+def test_a_simulated_step_follows_the_parents_too():
+    tau = RNG(0).lognormal(1, 0.1, (2, 500))
+    with pm.Model():
+        pm.Gumbel("a", 0, pm.HalfCauchy("tau", 1))
+        sens = nef.sensitivity(posterior(tau=tau, a=0 * tau), hyperparameters="a.mu")
+    assert step_of(sens, "a.mu") == pytest.approx(np.median(tau), rel=0.03)
+
+
 @pytest.mark.parametrize("prior", [pm.Weibull, pm.Wald])
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
 def test_units_change_nothing(prior, unit):
