@@ -16,7 +16,7 @@ with pm.Model():
     w, mu = pm.Dirichlet("w", [1.0, 1.0]), pm.InverseGamma("mu", 1.05, 0.05, shape=2)
     pm.Mixture("x", w, pm.Exponential.dist(scale=mu), observed={x})
     idata = pm.sample({draws}, chains=4, cores=2, random_seed=1, progressbar=False)
-    pm.compute_log_prior(idata, progressbar=False)
+    pm.stats.compute_log_prior(idata, progressbar=False)
 print(az.psense(idata))
 """
 

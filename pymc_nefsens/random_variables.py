@@ -21,8 +21,6 @@ from pymc_nefsens.numerics import array_math
 # These ops draw whole arrays with NumPy, so the object mode that PyTensor warns of costs nothing.
 warnings.filterwarnings("ignore", r"Numba will use object mode to run \w+RV\{.*pymc_nefsens")
 
-_UP_TO_THE_TRIALS = transforms.Interval(bounds_fn=lambda *inputs: (0.0, inputs[-1]))
-
 
 class FamilyRV(RandomVariable):
     """An op that serves every family, which it holds as a class."""
@@ -188,8 +186,12 @@ def _transform(op: FamilyRV, rv: Tensor) -> Transform | None:
     if op.is_discrete() or op.family.bounds(1.0)[0] < 0:
         return None
     if issubclass(op.family, Binomial):
-        return _UP_TO_THE_TRIALS
+        return transforms.Interval(bounds_fn=_up_to_the_trials)
     return transforms.log
+
+
+def _up_to_the_trials(*inputs: Tensor) -> tuple[float, Tensor]:
+    return 0.0, inputs[-1]
 
 
 @_truncated.register(MixtureRV)

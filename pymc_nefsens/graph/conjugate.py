@@ -138,7 +138,9 @@ def _read_rows(
 
 
 def _has_default_transform(model: pm.Model, rv: Variable) -> bool:
-    return model.rvs_to_transforms[rv] in (None, _default_transform(rv.owner.op, rv))
+    own, default = model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
+    # A pickled model holds equal transforms, not the same ones.
+    return own is None or (type(own) is type(default) and vars(own) == vars(default))
 
 
 def _is_same(tensor: Variable, rv: Variable) -> bool:

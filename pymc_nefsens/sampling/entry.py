@@ -3,8 +3,10 @@
 import logging
 import os
 from concurrent.futures import Executor
+from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
@@ -108,7 +110,8 @@ def sample(
         require_components(mixture.k)
         require_storable(chains, draws, 2 * mixture.k)
         _log.info(f"Sampling {chains} chains of {draws:,} draws with the compiled sampler.")
-        run = Run(draws=draws, tune=tune, rng=pm.util.get_random_generator(random_seed), **options)
+        rng = np.random.default_rng(deepcopy(random_seed))
+        run = Run(draws=draws, tune=tune, rng=rng, **options)
         idata, problems = sample_compiled(model, mixture, run, relabel, compute_convergence_checks)
         idata = consistent_labels(idata, model, mixture).idata if relabel else idata
     else:

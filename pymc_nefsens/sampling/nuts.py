@@ -12,6 +12,8 @@ from pymc.stats.convergence import run_convergence_checks
 from pymc_nefsens.graph.evaluation import free_shapes
 from pymc_nefsens.limits import require_storable
 
+_EXTREME = 20  # Beyond this logit, a probability has lost half the digits of its complement.
+
 
 def sample_with_pymc(
     model: pm.Model, draws: int, chains: int, executor: Executor | None, **options: Any
@@ -48,14 +50,13 @@ def _sample_pickled(pickled: bytes) -> xr.DataTree:
 
 def _set_transformed_aside(idata: xr.DataTree, model: pm.Model) -> xr.DataTree:
     """Keep transformed values only for variables with draws that may have rounded onto an edge."""
-    posterior = idata["posterior"].to_dataset()
+    groups = idata.to_dict()
+    groups.pop("/warmup_unconstrained_posterior", None)
+    stored = groups.pop("/unconstrained_posterior", groups["/posterior"])
     names = [value.name for value in model.value_vars if value.name not in model.named_vars]
-    stored = idata.get("unconstrained_posterior", posterior)
-    extreme = [
-        name for name in names if name in stored and abs(stored[name]).values.max(initial=0) > 20
-    ]
-    groups = idata.to_dict() | {"/posterior": posterior.drop_vars(names, errors="ignore")}
-    groups.pop("/unconstrained_posterior", None)
+    for group in {"/posterior", "/warmup_posterior"} & groups.keys():
+        groups[group] = groups[group].drop_vars(names, errors="ignore")
+    extreme = [name for name in names if name in stored and (abs(stored[name]) > _EXTREME).any()]
     if extreme:
-        groups["/unconstrained_posterior"] = xr.Dataset({name: stored[name] for name in extreme})
+        groups["/unconstrained_posterior"] = stored[extreme]
     return xr.DataTree.from_dict(groups)

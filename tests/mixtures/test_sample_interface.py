@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import arviz as az
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytest
@@ -73,6 +74,24 @@ def test_a_model_by_hand_follows_set_data(caplog):
 )
 def test_other_models_are_not_taken_for_conjugate(change):
     assert read_conjugate_mixture(by_hand(change)) is None
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_pickled_model_is_still_conjugate(case):
+    model = cloudpickle.loads(cloudpickle.dumps(nef.mixture_model(case.x, case.family, 2, 1, 3)))
+    np.testing.assert_array_equal(read_conjugate_mixture(model).data.x, case.x)
+
+
+def test_a_narrower_interval_is_not_taken_for_conjugate():
+    family, narrower = nef.families.Binomial(8), pm.distributions.transforms.Interval(1, 4)
+    with pm.Model() as model:
+        nef.NEF(
+            "y",
+            family,
+            nef.ConjugatePrior("mu", family, 1, 3, default_transform=narrower),
+            observed=2,
+        )
+    assert read_conjugate_mixture(model) is None
 
 
 def test_one_family_with_several_observed_variables():
@@ -150,7 +169,7 @@ def test_pymc_and_arviz_accept_the_result(tmp_path):
     x, censored = np.array(EXPONENTIAL.x), np.array([0, 0, 0, 0, 1, 1], bool)
     with nef.mixture_model(x, EXPONENTIAL.family, 2, 4, 3, censored=censored) as model:
         idata = fit(model, 500)
-        pm.compute_log_likelihood(idata, progressbar=False)
+        pm.stats.compute_log_likelihood(idata, progressbar=False)
         predicted = pm.sample_posterior_predictive(idata, random_seed=1, progressbar=False)
         prior = pm.sample_prior_predictive(2000, random_seed=1)
     w, mu = (idata["posterior"][name].values for name in ("w", "mu"))
