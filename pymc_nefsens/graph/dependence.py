@@ -9,7 +9,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.transforms import SimplexTransform
 from pytensor.graph import Variable, ancestors
 
-from pymc_nefsens.graph.evaluation import over_draws, remembered
+from pymc_nefsens.graph.evaluation import log_density_graph, over_draws, remembered
 from pymc_nefsens.graph.rebuilding import Rebuilder
 
 type Values = Mapping[str, np.ndarray]
@@ -47,7 +47,7 @@ def factor_graph(model: pm.Model, name: str) -> Variable:
     variable = model.named_vars[name]
     if variable in model.potentials:
         return variable
-    return probability(model, pm.logp, *distribution_and_value(model, variable))
+    return log_density_graph(model, *distribution_and_value(model, variable))
 
 
 def probability(model: pm.Model, function: Callable, rv: Variable, value: Variable) -> Variable:

@@ -14,8 +14,8 @@ import numpy as np
 import pymc as pm
 
 from pymc_nefsens.graph.component_terms import Terms
-from pymc_nefsens.graph.dependence import factor_inputs, is_simplex, prior_kind
-from pymc_nefsens.labels.layout import Axis, Layout, Values
+from pymc_nefsens.graph.dependence import Values, factor_inputs, is_simplex, prior_kind
+from pymc_nefsens.labels.layout import Axis, Layout
 from pymc_nefsens.labels.permutations import gathered
 from pymc_nefsens.labels.subsets import length, picked
 from pymc_nefsens.labels.symmetry import Test, invariance, refined, same, touched_factors

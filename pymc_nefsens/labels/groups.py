@@ -9,12 +9,13 @@ import xarray as xr
 
 from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.graph.dependence import (
+    Values,
     derived,
     deterministic_inputs,
     is_simplex,
     transformed_names,
 )
-from pymc_nefsens.labels.layout import Axis, Layout, Values
+from pymc_nefsens.labels.layout import Axis, Layout
 from pymc_nefsens.labels.mixtures import Mixture
 from pymc_nefsens.labels.permutations import gathered, identity, members
 from pymc_nefsens.labels.record import aligned, with_values

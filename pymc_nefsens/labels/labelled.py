@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.graph.component_terms import Terms
 from pymc_nefsens.graph.dependence import derived, deterministic_inputs
 from pymc_nefsens.labels import record
 from pymc_nefsens.labels.groups import Mover, is_close
@@ -17,6 +18,7 @@ from pymc_nefsens.labels.subsets import Draws, length, spaced
 from pymc_nefsens.labels.switching import MOST_AMBIGUOUS, still_switches
 
 _SORT = "Use quantities that do not depend on the labels, such as sorted means"
+_NESTED = f"the components are mixtures themselves, whose labels may switch. {_SORT}"
 
 
 @dataclass
@@ -45,10 +47,21 @@ class Labelled:
             "the model does not know this variable, so it was not relabelled with the others. "
             "Compute it from the relabelled draws",
         )
-        for mixture, group in self.mixtures:
-            if reason := self._reason(mixture, group):
-                doubts |= dict.fromkeys(self._affected(mixture), reason)
+        for mixture, reason in self._reasons:
+            if reason or mixture.is_nested:
+                doubts |= dict.fromkeys(self._affected(mixture), reason or _NESTED)
         return doubts
+
+    def mixed_up(self, terms: Terms) -> str | None:
+        """Say why an average over the draws would blend a mixture's components, if it would."""
+        for mixture, reason in self._reasons:
+            if reason and set(terms.component_inputs) & {*mixture.layout.names, *mixture.stuck}:
+                return reason
+        return None
+
+    @cached_property
+    def _reasons(self) -> list[tuple[Mixture, str | None]]:
+        return [(mixture, self._reason(mixture, group)) for mixture, group in self.mixtures]
 
     def _reason(self, mixture: Mixture, group: str | None) -> str | None:
         if not mixture.layout.names:
@@ -75,8 +88,6 @@ class Labelled:
                     f"the labels that {own.attrs['method']!r} fitted are ambiguous in {share:.0%} "
                     f"of the draws. {_SORT}, relabel with method='order', or fit fewer components"
                 )
-        if mixture.is_nested:
-            return f"the components are mixtures themselves, whose labels may switch. {_SORT}"
         return None
 
     def _affected(self, mixture: Mixture) -> list[str]:

@@ -7,9 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from pymc_nefsens.graph.dependence import Values
 from pymc_nefsens.labels.permutations import gathered, inverse
-
-type Values = Mapping[str, np.ndarray]
 
 
 class Axis(NamedTuple):

@@ -1,6 +1,5 @@
 """The posterior probability that each observation comes from each component."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,9 +9,9 @@ import xarray as xr
 
 from pymc_nefsens.draws import SAMPLE_DIMS, read_posterior
 from pymc_nefsens.graph.component_terms import Terms, read_terms
-from pymc_nefsens.graph.dependence import factor_inputs
+from pymc_nefsens.graph.dependence import Values, factor_inputs
+from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.inputs import finite_numbers, positive_numbers, read_columns, require
-from pymc_nefsens.labels.layout import Values
 from pymc_nefsens.labels.probabilities import normalize
 from pymc_nefsens.labels.relabeling import consistent_labels
 from pymc_nefsens.labels.subsets import Draws, picked, slices
@@ -39,8 +38,8 @@ def membership(
     Parameters
     ----------
     idata : DataTree or Dataset
-        The draws, or their posterior group. With `per_draw`, a Dataset keeps the labels that it
-        has, which is what a function in ``quantities=`` needs.
+        The draws, or their posterior group. With `per_draw`, that group keeps the labels that
+        it has, which is what a function in ``quantities=`` needs.
     model : pymc.Model, optional
         The model that was sampled. Defaults to the enclosing ``with pm.Model()``.
     x : array_like, optional
@@ -59,6 +58,11 @@ def membership(
     DataArray
         With the observations' dimensions, then the components'.
 
+    Raises
+    ------
+    ValueError
+        If the labels still switch or are ambiguous, so that an average would blend components.
+
     Examples
     --------
     >>> import arviz as az, numpy as np, pymc as pm, pymc_nefsens as nef
@@ -71,11 +75,13 @@ def membership(
     array([[0.5 , 0.5 ],
            [0.12, 0.88]])
     """
-    model = pm.modelcontext(model)
+    model = plain_model(pm.modelcontext(model))
     if x is None and not (exposure is None and censored is None and data is None):
         raise ValueError(
             "exposure=, censored= and data= describe new observations, so they need x=."
         )
+    if isinstance(idata, xr.DataTree) and idata.data_vars and not idata.children:
+        idata = idata.to_dataset()
     keeps_labels = per_draw and isinstance(idata, xr.Dataset)
     if isinstance(idata, xr.Dataset):
         idata = xr.DataTree.from_dict({"posterior": idata})
@@ -95,8 +101,11 @@ def membership(
     if not keeps_labels:
         labelled = consistent_labels(idata, model)
         draws = Draws(labelled.idata["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...), model)
-        if doubts := [labelled.doubts[n] for n in terms.component_inputs if n in labelled.doubts]:
-            warnings.warn(f"The memberships mix up components: {doubts[0]}.", stacklevel=2)
+        if reason := labelled.mixed_up(terms):
+            raise ValueError(
+                f"The memberships would mix up components: {reason}. To get each draw's "
+                "probabilities under its own labels, pass idata.posterior with per_draw=True."
+            )
     inputs = factor_inputs(model)
     names = {*terms.weight_inputs, *terms.component_inputs, *inputs[terms.name]}
     values = draws.load(names | {n for user in terms.users for n in inputs[user]} or draws.sample)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nefsens.graph.component_terms import Terms
+from pymc_nefsens.graph.dependence import Values
 from pymc_nefsens.labels import costs
 from pymc_nefsens.labels.assignment import ambiguous, assign, converge
 from pymc_nefsens.labels.costs import Criterion, Reference
-from pymc_nefsens.labels.layout import Values
 from pymc_nefsens.labels.mixtures import Mixture
 from pymc_nefsens.labels.permutations import ascending, gathered, identity, lexical, members
 from pymc_nefsens.labels.probabilities import normalize

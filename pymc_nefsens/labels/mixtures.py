@@ -9,7 +9,13 @@ import pymc as pm
 
 from pymc_nefsens.graph.component_terms import Laws, Terms, read_terms
 from pymc_nefsens.graph.conjugate import ConjugateMixture
-from pymc_nefsens.graph.dependence import factor_inputs, free_inputs, is_simplex, transformed_names
+from pymc_nefsens.graph.dependence import (
+    Values,
+    factor_inputs,
+    free_inputs,
+    is_simplex,
+    transformed_names,
+)
 from pymc_nefsens.graph.evaluation import remembered
 from pymc_nefsens.graph.hidden_mixtures import hidden_mixtures
 from pymc_nefsens.graph.sites import can_switch, find_sites
@@ -19,7 +25,7 @@ from pymc_nefsens.labels.discovery import (
     with_relatives,
     with_weights,
 )
-from pymc_nefsens.labels.layout import Axis, Layout, Values
+from pymc_nefsens.labels.layout import Axis, Layout
 from pymc_nefsens.labels.permutations import members, moves
 from pymc_nefsens.labels.subsets import Draws, blockwise, interior, length, picked, slices, spaced
 from pymc_nefsens.labels.symmetry import exchangeable, log_factors, same, touched_factors

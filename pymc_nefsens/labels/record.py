@@ -9,8 +9,9 @@ import xarray as xr
 
 from pymc_nefsens.diagnostics import mixing
 from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.graph.dependence import Values
 from pymc_nefsens.labels.costs import Reference
-from pymc_nefsens.labels.layout import Layout, Values
+from pymc_nefsens.labels.layout import Layout
 from pymc_nefsens.labels.methods import Labels
 from pymc_nefsens.labels.mixtures import Mixture
 from pymc_nefsens.labels.permutations import checksums, inverse, moves
@@ -58,7 +59,8 @@ def write(
 ) -> xr.Dataset:
     """Return the record of a relabelling that turned the mixture's draws into `after`."""
     layout, shape, permutations = mixture.layout, mixture.draws.shape, labels.permutations
-    rhat_before, rhat_after = _largest_rhats(layout, shape, mixture.values, after)
+    rhat_before = _largest_rhat(layout, shape, mixture.values)
+    rhat_after = rhat_before if after is mixture.values else _largest_rhat(layout, shape, after)
     checksum = checksums([after[name] for name in layout.parameters])
     variables: dict[str, tuple] = {
         "permutation": ((*SAMPLE_DIMS, "label"), permutations.reshape(*shape, -1)),
@@ -88,15 +90,10 @@ def write(
     return xr.Dataset(variables, shared, attrs)
 
 
-def _largest_rhats(layout: Layout, shape: tuple[int, int], *versions: Values) -> list[float]:
+def _largest_rhat(layout: Layout, shape: tuple[int, int], values: Values) -> float:
     step = max(1, shape[1] // 250)
-    columns = [
-        values[name].reshape(*shape, -1)[:, ::step]
-        for values in versions
-        for name in layout.parameters
-    ]
-    rhat = mixing(np.concatenate(columns, -1), keep=None).rhat
-    return rhat.reshape(len(versions), -1).max(1).tolist()
+    columns = [values[name].reshape(*shape, -1)[:, ::step] for name in layout.parameters]
+    return float(mixing(np.concatenate(columns, -1), keep=None).rhat.max())
 
 
 def read(idata: xr.DataTree) -> dict[str, Record]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import xarray as xr
 
 from pymc_nefsens.draws import read_posterior
 from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixture
+from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.labels import record
 from pymc_nefsens.labels.groups import Mover
 from pymc_nefsens.labels.labelled import Labelled
@@ -85,7 +87,7 @@ def relabel(
     >>> result["relabeling"].attrs["n_permuted"]
     1
     """
-    model = pm.modelcontext(model)
+    model = plain_model(pm.modelcontext(model))
     if method not in (None, *METHODS):
         raise ValueError(f"method must be one of {list(METHODS)}, but it is {method!r}.")
     if by is not None and method not in (None, "order"):
@@ -134,6 +136,9 @@ def consistent_labels(
     A caller that has just drawn `idata` from a conjugate mixture passes its record, so that neither
     the draws nor the data are read again to check them.
     """
+    # Draws that have just been sampled must not be lost to a model that cannot be translated.
+    with suppress(NotImplementedError):
+        model = plain_model(model)
     if conjugate is not None:
         draws = Draws(idata["posterior"].to_dataset(), model)
     elif may_hold_mixture(model):

@@ -14,6 +14,7 @@ from pymc_nefsens.labels.groups import Mover, dropped, moved_groups
 from pymc_nefsens.labels.layout import Layout
 from pymc_nefsens.labels.methods import Labels, by_reference, by_sorting
 from pymc_nefsens.labels.mixtures import Mixture
+from pymc_nefsens.labels.permutations import moves
 from pymc_nefsens.labels.subsets import Draws
 
 _WARMUP = "warmup_"
@@ -38,7 +39,10 @@ def relabeled(
         if not (record.is_record(name) or name.removeprefix(_WARMUP).startswith(_UNTIED))
     }
     warmup = {n.removeprefix(_WARMUP): groups.pop(n) for n in list(groups) if n.startswith(_WARMUP)}
-    changed, after = moved_groups(mixture, groups, labels.permutations)
+    changed: dict[str, xr.Dataset] = {}
+    after = mixture.values
+    if moves(labels.permutations).any():
+        changed, after = moved_groups(mixture, groups, labels.permutations)
     if "posterior" in warmup:
         changed |= _moved_warmup(mixture, method, by, labels.reference, warmup)
     name = next(n for n in map(record.group_name, range(len(idata) + 1)) if n not in idata.children)

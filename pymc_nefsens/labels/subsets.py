@@ -7,8 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.graph.dependence import is_simplex, transformed_names
-from pymc_nefsens.labels.layout import Values
+from pymc_nefsens.graph.dependence import Values, is_simplex, transformed_names
 
 # Arrays of this many numbers stay in the processor's cache.
 BLOCK_NUMBERS = 2**17

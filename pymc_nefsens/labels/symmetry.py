@@ -6,8 +6,8 @@ import numpy as np
 import pymc as pm
 import pytensor
 
-from pymc_nefsens.graph.dependence import factor_inputs, log_factor
-from pymc_nefsens.labels.layout import Layout, Values
+from pymc_nefsens.graph.dependence import Values, factor_inputs, log_factor
+from pymc_nefsens.labels.layout import Layout
 from pymc_nefsens.labels.permutations import identity
 from pymc_nefsens.labels.subsets import length
 

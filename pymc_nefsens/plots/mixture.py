@@ -1,7 +1,7 @@
 """The data of a mixture, with its fitted components."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.names import Filter, VarNames
 from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.graph.component_terms import Terms, read_terms
 from pymc_nefsens.graph.observed_rows import observed_name
@@ -29,8 +30,8 @@ def plot_mixture(
     idata: xr.DataTree,
     *,
     model: pm.Model | None = None,
-    var_names: str | Sequence[str] | None = None,
-    filter_vars: str | None = None,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     ci_prob: float | None = None,
     num_samples: int = 1000,
@@ -98,10 +99,10 @@ def plot_mixture(
     curves = Fitted(terms, draws.at(spaced(draws.size, num_samples))).curves()
 
     notes = [f"Not shown: {curves.outside:,} far outside this range"] * bool(curves.outside)
-    doubts = fit.labelled.doubts
-    if doubt := next((doubts[name] for name in terms.component_inputs if name in doubts), None):
-        warnings.warn(f"The curves mix up components: {doubt}.", stacklevel=2)
-        notes.append("The components' labels are unreliable")
+    # The mixture and its band do not depend on the labels.
+    if doubt := fit.labelled.mixed_up(terms):
+        warnings.warn(f"The components are not drawn: {doubt}.", stacklevel=2)
+        notes.append("Not shown: the components, whose labels are unreliable")
     xlabel = curves.xlabel.format(canvas.wording.name(observed_name(terms), 55))
     components = xr.DataArray(curves.parts.mean(0), {"label": range(terms.k)}, ("label", "point"))
     room = Room(500, max(300, 22 * (terms.k + 5)), above=(len(notes) + 1) * LINE, legend=210)
@@ -116,7 +117,7 @@ def plot_mixture(
     canvas.draw(
         "mixture", "line", curves.x, components.sum("label"), key="mixture", color="B1", width=2
     )
-    if terms.k > 1:
+    if terms.k > 1 and not doubt:
         canvas.draw(
             "components", "line", curves.x, components,
             key=lambda sel: f"component {sel['label']} × weight",
@@ -145,7 +146,7 @@ def plot_mixture(
     return canvas.finish()
 
 
-def _chosen(draws: Draws, var_names: str | Sequence[str] | None, filter_vars: str | None) -> Terms:
+def _chosen(draws: Draws, var_names: VarNames, filter_vars: Filter) -> Terms:
     sites = read_terms(draws.model, lambda: draws.sample, switching=False)
     observed = {observed_name(terms): terms for terms in sites if terms.is_observed}
     if not observed:

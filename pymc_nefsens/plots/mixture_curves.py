@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nefsens.graph.component_terms import Terms
+from pymc_nefsens.graph.dependence import Values
 from pymc_nefsens.graph.observed_rows import observed_name, read_rows
-from pymc_nefsens.labels.layout import Values
 from pymc_nefsens.labels.subsets import blockwise, spaced
 from pymc_nefsens.observations import AT_LEAST, AT_MOST, EXACT
 from pymc_nefsens.plots import empirical

@@ -9,7 +9,7 @@ import xarray as xr
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
-from pymc_nefsens.analysis.fit import as_index
+from pymc_nefsens.analysis.names import Filter, VarNames, as_index
 from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.labels import record
@@ -37,8 +37,8 @@ def plot_relabeling(
     idata: xr.DataTree,
     *,
     model: pm.Model | None = None,
-    var_names: str | Sequence[str] | None = None,
-    filter_vars: str | None = None,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     max_rows: int = 8,
     plot_collection: PlotCollection | None = None,
@@ -93,6 +93,8 @@ def plot_relabeling(
         raise ValueError(f"coords names {sorted(unknown)}, which the posterior does not have.")
     posterior = posterior.sel({dim: coords.pop(dim) for dim in SAMPLE_DIMS if dim in coords})
     chains, length = (posterior.sizes[dim] for dim in SAMPLE_DIMS)
+    if not chains * length:
+        raise ValueError("coords selects no draws.")
     records = record.read(idata)
     k = max(own.layout.k for own in records.values())
     kept = spaced(length, max(1, _MOST_POINTS // (chains * max(3, k))))

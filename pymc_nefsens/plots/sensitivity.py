@@ -9,7 +9,7 @@ import xarray as xr
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
-from pymc_nefsens.analysis.names import labelled_elements
+from pymc_nefsens.analysis.names import Filter, VarNames, labelled_elements
 from pymc_nefsens.analysis.table import summary
 from pymc_nefsens.analysis.verdicts import ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE, Z_95
 from pymc_nefsens.inputs import whole_number
@@ -28,8 +28,8 @@ _ROWS = "quantity by hyperparameter"
 def plot_sensitivity(
     sens: xr.DataTree,
     *,
-    var_names: str | Sequence[str] | None = None,
-    filter_vars: str | None = None,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     hyperparameters: str | Sequence[str] | None = None,
     max_rows: int | None = 40,

@@ -3,13 +3,14 @@
 import html
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from arviz_base.labels import BaseLabeller
-from arviz_base.utils import _var_names
+
+from pymc_nefsens.analysis import names
 
 _WORD_JOINER = "\u2060"
 
@@ -51,13 +52,13 @@ class Wording:
 
 
 def selected_names(
-    names: list[str], var_names: str | Sequence[str] | None, filter_vars: Any
+    known: list[str], var_names: names.VarNames, filter_vars: names.Filter
 ) -> list[str]:
     """Select among some names as ArviZ does."""
     if var_names is None:
-        return names
+        return known
     asked = [var_names] if isinstance(var_names, str) else list(var_names)
-    return list(map(str, _var_names(asked, xr.Dataset(dict.fromkeys(names, 0)), filter_vars) or ()))
+    return names.selected_names(xr.Dataset(dict.fromkeys(known, 0)), asked, filter_vars)
 
 
 def extent(labels: list[str]) -> tuple[int, int]:

@@ -129,3 +129,14 @@ def test_zero_inflation_and_choosing_among_mixtures():
         nef.membership(tree(scrambled), model=model)
     p = expected(1, stats.poisson.logpmf(column(fake.COUNTS), truth["rate"]))
     np.testing.assert_allclose(nef.membership(tree(scrambled), model=model, var_name="y"), p, 1e-9)
+
+
+def test_labels_that_still_switch_are_not_averaged():
+    rng = np.random.default_rng(0)
+    draws = fake.scramble(fake.normal_draws(rng), fake.shuffles(rng, 3))
+    with pm.Model():
+        pm.NormalMixture("x", *fake.normal_priors(np.array([0, 0.1, 0.2])), observed=X)
+        with pytest.raises(ValueError, match="would mix up components"):
+            nef.membership(tree(draws))
+        found = nef.membership(tree(draws).posterior, x=[7.0], per_draw=True)
+    np.testing.assert_array_equal(found.values[:, :, 0].argmax(-1), draws["mu"].argmax(-1))

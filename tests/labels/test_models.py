@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 
@@ -192,3 +193,16 @@ def test_bad_arguments(options, message):
     model, _, scrambled = fake.batched()
     with pytest.raises(ValueError, match=message):
         nef.relabel(tree(scrambled), model=model, **options)
+
+
+def test_variables_made_with_pymc_dims():
+    rng = np.random.default_rng(0)
+    truth = fake.normal_draws(rng)
+    idata = tree(fake.scramble(truth, fake.shuffles(rng, 3)))
+    with pm.Model(coords={"k": range(3)}) as model:
+        w = pmd.Dirichlet("w", pmd.as_xtensor(np.ones(3), dims=("k",)), core_dims="k")
+        mu, sigma = pmd.Normal("mu", 0, 10, dims="k"), pmd.HalfNormal("sigma", 5, dims="k")
+        pm.NormalMixture("x", w.values, mu.values, sigma.values, observed=X)
+    assert_draws(nef.relabel(idata, model=model), truth)
+    assert_draws(consistent_labels(idata, model).idata, truth)
+    np.testing.assert_array_equal(nef.membership(idata, model=model).values.argmax(1), fake.Z)

@@ -176,3 +176,14 @@ def test_models_without_one_curve_are_refused(observe, message):
         observe(pm.Dirichlet("w", [1, 1]), pm.Normal("mu", 0, 9, shape=2))
         with pytest.raises(ValueError, match=message):
             nef.plot_mixture(IDATA)
+
+
+def test_components_whose_labels_switch_are_left_out():
+    with pm.Model() as model:
+        mu = pm.Normal("mu", [0, 0.1], 9)
+        pm.NormalMixture("x", [0.5, 0.5], mu, 1, observed=[2.0, 3, 9])
+    with pytest.warns(UserWarning, match="components are not drawn"):
+        pc = nef.plot_mixture(posterior(mu=[[MU, MU[::-1]] * 20]), model=model, backend="none")
+    x, total = points(pc, "mixture")
+    np.testing.assert_allclose(total, stats.norm.pdf(x, MU[:, None]).mean(0))
+    assert "components" not in pc.viz
