@@ -3,10 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test lint docs notebooks
 
-demo: .venv/.installed
+demo: .venv/.installed .venv/.fresh-cache
 	$(BIN)/python -m pymc_nefsens
 
-test: .venv/.developer
+test: .venv/.developer .venv/.fresh-cache
 	$(BIN)/pytest -n 2
 
 lint: .venv/.developer
@@ -17,7 +17,7 @@ lint: .venv/.developer
 docs: .venv/.developer
 	$(BIN)/sphinx-build -W --keep-going docs build/site
 
-notebooks: .venv/.developer
+notebooks: .venv/.developer .venv/.fresh-cache
 	$(BIN)/jupyter-execute notebooks/*.ipynb
 
 $(BIN)/python:
@@ -30,3 +30,8 @@ $(BIN)/python:
 .venv/.developer: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint,docs]"
 	touch $@ .venv/.installed
+
+# Numba notices a change to a cached function's own file, but not to the files that it calls.
+.venv/.fresh-cache: $(wildcard pymc_nefsens/*/*.py) | $(BIN)/python
+	find pymc_nefsens -name '*.nb[ic]' -delete
+	touch $@

@@ -91,7 +91,7 @@ def one_run(idata, model, case, m, mu0, truth):
     return miss <= 1.96 * table("mcse"), miss <= 1.96 * posters, table("verdict") == "unreliable"
 
 
-def main(runs=200, nuts_runs=60):
+def main(runs=200, nuts_runs=100):
     quiet()
     header(
         "mixture", "sampler", "coverage", "lowest of 9", "with the poster's error", "`unreliable`"

@@ -21,7 +21,7 @@ from pymc_nefsens.sampling.nuts import nuts_problems, sample_with_pymc
 _log = logging.getLogger("pymc.nefsens")
 
 # Error bars of derivatives need a few thousand effective draws.
-COMPILED_DRAWS, NUTS_DRAWS = 10_000, 2_500
+COMPILED_DRAWS, NUTS_DRAWS = 10_000, 5_000
 COMPILED_TUNE = 200
 
 
@@ -47,7 +47,7 @@ def sample(
     Parameters
     ----------
     draws : int, optional
-        Draws per chain. The default is 10,000 for the compiled sampler and 2,500 otherwise.
+        Draws per chain. The default is 10,000 for the compiled sampler and 5,000 otherwise.
     tune : int, optional
         Draws per chain to discard first. The compiled sampler adapts in pilot runs before these,
         so its default is only 200.
