@@ -7,7 +7,6 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.graph.component_terms import Terms
 from pymc_nefsens.graph.dependence import derived, deterministic_inputs
 from pymc_nefsens.labels import record
@@ -15,7 +14,7 @@ from pymc_nefsens.labels.groups import Mover, is_close
 from pymc_nefsens.labels.mixtures import Mixture
 from pymc_nefsens.labels.permutations import at_random
 from pymc_nefsens.labels.subsets import Draws, length, spaced
-from pymc_nefsens.labels.switching import MOST_AMBIGUOUS, still_switches
+from pymc_nefsens.labels.switching import MOST_AMBIGUOUS, batch_that_switches, still_switches
 
 _SORT = "Use quantities that do not depend on the labels, such as sorted means"
 _NESTED = f"the components are mixtures themselves, whose labels may switch. {_SORT}"
@@ -36,8 +35,7 @@ class Labelled:
 
     @cached_property
     def _draws(self) -> Draws:
-        posterior = self.idata["posterior"].to_dataset()
-        return Draws(posterior.transpose(*SAMPLE_DIMS, ...), self.model)
+        return Draws.of(self.idata, self.model)
 
     @cached_property
     def doubts(self) -> dict[str, str]:
@@ -81,6 +79,8 @@ class Labelled:
                 f"differently in {', '.join(map(repr, mixture.stuck or mixture.obstacles))}. "
                 f"{_SORT}, or give all components the same prior"
             )
+        if group and (reason := batch_that_switches(mixture, self._draws)):
+            return f"{reason}. Or else {_SORT.lower()}"
         if group and (own := record.read(self.idata)[group].group) and "ambiguous" in own:
             share = float(own["ambiguous"].mean())
             if share > MOST_AMBIGUOUS:

@@ -100,7 +100,7 @@ def membership(
 
     if not keeps_labels:
         labelled = consistent_labels(idata, model)
-        draws = Draws(labelled.idata["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...), model)
+        draws = Draws.of(labelled.idata, model)
         if reason := labelled.mixed_up(terms):
             raise ValueError(
                 f"The memberships would mix up components: {reason}. To get each draw's "

@@ -25,6 +25,7 @@ from pymc_nefsens.labels.mixtures import (
 from pymc_nefsens.labels.naming import Names, named_layout
 from pymc_nefsens.labels.rewriting import refusal, relabeled, without_records
 from pymc_nefsens.labels.subsets import Draws
+from pymc_nefsens.labels.switching import batch_that_switches
 
 
 def relabel(
@@ -70,7 +71,8 @@ def relabel(
     Raises
     ------
     ValueError
-        If the model has no mixture, or if swapping any components would change its density.
+        If the model has no mixture, if swapping any components would change its density, or if
+        the batches of one mixture switch their labels separately.
 
     Examples
     --------
@@ -119,6 +121,8 @@ def relabel(
         own_by = by if mixture is sorted_one else None
         chosen = method or ("order" if own_by else mixture.default_method())
         result, name = relabeled(result, mixture, chosen, own_by)
+        if reason := batch_that_switches(mixture, Draws.of(result, model)):
+            raise ValueError(f"Cannot relabel {mixture.layout.names}: {reason}.")
         if names := _left_behind(mixture, result[name].attrs):
             warnings.warn(
                 f"The model does not know {names}, so they were not relabelled. If they depend on "

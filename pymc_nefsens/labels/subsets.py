@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.graph.dependence import Values, is_simplex, transformed_names
 
 # Arrays of this many numbers stay in the processor's cache.
@@ -20,6 +22,11 @@ class Draws:
         self.posterior, self.model = posterior, model
         self.shape = posterior.sizes["chain"], posterior.sizes["draw"]
         self.size = self.shape[0] * self.shape[1]
+
+    @classmethod
+    def of(cls, idata: xr.DataTree, model: pm.Model) -> Self:
+        """Return the draws of a tree whose posterior is known to be the model's."""
+        return cls(idata["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...), model)
 
     def load(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         """Return all draws of some variables, with the chains laid end to end."""

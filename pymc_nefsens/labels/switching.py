@@ -1,16 +1,21 @@
 """Whether labels that could not be made consistent switch in the draws."""
 
-import numpy as np
+from collections.abc import Iterator
 
-from pymc_nefsens.graph.dependence import factor_inputs
+import numpy as np
+from scipy.special import logsumexp
+
+from pymc_nefsens.graph.dependence import Values, factor_inputs
 from pymc_nefsens.labels.assignment import ambiguous, assign
 from pymc_nefsens.labels.methods import clustered
 from pymc_nefsens.labels.mixtures import Mixture
-from pymc_nefsens.labels.permutations import members
-from pymc_nefsens.labels.subsets import Draws, interior, picked, spaced
+from pymc_nefsens.labels.permutations import members, moves
+from pymc_nefsens.labels.subsets import Draws, blockwise, interior, picked, spaced
+from pymc_nefsens.labels.symmetry import same
 
 MOST_AMBIGUOUS = 0.05
 _MOST_NUMBERS = 4_000_000
+_MOST_BATCHES = 32
 
 # Shares of the draws. Overlapping components cross now and then under any prior, whereas a few
 # visits to a distant mirror image of the posterior already move its means.
@@ -28,13 +33,8 @@ def still_switches(mixture: Mixture, draws: Draws, settled: np.ndarray) -> bool:
     alike = layout.alike()
     if all(len(set(settled[group])) == 1 for group in members(alike)):
         return False
-    size = sum(array[0].size for array in draws.sample.values())
-    values = draws.at(spaced(draws.size, int(np.clip(_MOST_NUMBERS // size, 50, 1000))))
-    permutations, costs = clustered(layout.parameter_table(values), alike)
-    is_unclear = ambiguous(costs, permutations, alike)
-    # Name each label after the component that holds it most often.
-    held = (permutations[..., None] == np.arange(layout.k)).mean(0)
-    permutations = permutations[:, assign(1 - held[None], alike)[0]]
+    values = _some_draws(draws)
+    permutations, is_unclear = _better_labels(layout.parameter_table(values), alike)
     crosses = (settled[permutations] != settled).any(1)
     if not crosses.any():
         return False
@@ -45,7 +45,7 @@ def still_switches(mixture: Mixture, draws: Draws, settled: np.ndarray) -> bool:
     def shares(factors: list[str]) -> tuple[float, float]:
         with np.errstate(invalid="ignore"):
             gain = mixture.log_density(factors, moved) - mixture.log_density(factors, points)
-        weights = np.nan_to_num(np.exp(np.minimum(gain, 0))) / len(crosses)
+        weights = _acceptance(gain) / len(crosses)
         return weights.sum(), weights[~is_unclear[crosses]].sum()
 
     factors = [
@@ -63,3 +63,109 @@ def still_switches(mixture: Mixture, draws: Draws, settled: np.ndarray) -> bool:
         return False
     crossing, jumping = shares(factors)
     return bool(crossing > _MOST_CROSSING or jumping > _MOST_JUMPING)
+
+
+def batch_that_switches(mixture: Mixture, draws: Draws) -> str | None:
+    """Say which batch of relabelled draws still switches on its own, if any does.
+
+    A model with one mixture per group has a labelling for each, but a draw gets one permutation.
+    """
+    layout = mixture.layout
+    batches = list(_batches(mixture, draws))
+    if not batches:
+        return None
+    values = _some_draws(draws)
+    table, points = layout.parameter_table(values), interior(draws.model, values)
+    zeros = {name: np.zeros_like(values[name][:1]) for name in layout.parameters}
+    for masks in batches:
+        inside = layout.parameter_table(zeros | masks) != layout.parameter_table(zeros)
+        permutations, is_unclear = _better_labels(table[..., inside.any((0, 1))], mixture.classes)
+        crosses = moves(permutations)
+        if crosses.mean() <= _MOST_JUMPING:
+            continue
+        some = np.flatnonzero(crosses)[spaced(crosses.sum(), 16)]
+        before = picked(points, some)
+        moved = layout.permuted(before, permutations[some])
+        after = before | {n: np.where(mask, moved[n], before[n]) for n, mask in masks.items()}
+        old, new = (_summed_density(mixture, each) for each in (before, after))
+        if is_unclear.mean() <= MOST_AMBIGUOUS:
+            with np.errstate(invalid="ignore"):
+                share = (_acceptance(new - old) * ~is_unclear[some]).mean() * crosses.mean()
+            switches = share > _MOST_JUMPING
+        else:
+            # Entries that overlap cross in any model, so here only an exact symmetry counts.
+            switches = crosses.mean() > _MOST_CROSSING and same(new, old)
+        if switches and _reaches_data(mixture, before, after):
+            return (
+                f"some entries of {list(masks)} have labels of their own, which switch apart from "
+                "the rest. Give each group of data its own mixture, weights and variables"
+            )
+    return None
+
+
+def _batches(mixture: Mixture, draws: Draws) -> Iterator[dict[str, np.ndarray]]:
+    """Yield masks of the parts that might have labels of their own.
+
+    These are the variables of one of several mixtures that share their weights, and the entries at
+    one position along an axis that is not the components'.
+    """
+    layout = mixture.layout
+    shapes = {name: draws.posterior.variables[name].shape[2:] for name in layout.parameters}
+    # Two mixtures need a variable each, besides the weights.
+    if len(shapes) > 2 and len(mixture.terms) > 1:
+        for terms in mixture.terms:
+            if own := [name for name in terms.component_inputs if name in shapes]:
+                yield {name: np.ones((1, *shapes[name]), bool) for name in own}
+    axes: dict[int, dict[str, int]] = {}
+    for name, shape in shapes.items():
+        taken = {axis.number for axis in layout.axes.get(name, ())}
+        for number, size in enumerate(shape):
+            if size > 1 and number not in taken:
+                axes.setdefault(size, {}).setdefault(name, number)
+    for size, numbers in axes.items():
+        for position in spaced(size, _MOST_BATCHES):
+            yield {
+                name: np.indices(shapes[name])[number][None] == position
+                for name, number in numbers.items()
+            }
+
+
+def _summed_density(mixture: Mixture, values: Values) -> np.ndarray:
+    """Return the log-density of the factors that can change, with any allocations summed out."""
+    inputs, allocations = factor_inputs(mixture.draws.model), set(mixture.layout.allocations)
+    total = mixture.log_density(
+        [name for name in mixture.factors if allocations.isdisjoint(inputs[name])], values
+    )
+    allocated = [terms for terms in mixture.terms if terms.is_allocated]
+
+    def summed(block: Values) -> np.ndarray:
+        return np.sum([logsumexp(terms.log_terms(block), 1).sum(1) for terms in allocated], 0)
+
+    return total + blockwise(summed, values, mixture.width) if allocated else total
+
+
+def _reaches_data(mixture: Mixture, before: Values, after: Values) -> bool:
+    """Tell a batch from entries that no observation uses, which merely follow their prior."""
+    first, second = (picked(each, np.s_[:1]) for each in (before, after))
+    return not mixture.terms or any(
+        not same(terms.log_terms(first), terms.log_terms(second)) for terms in mixture.terms
+    )
+
+
+def _some_draws(draws: Draws) -> Values:
+    size = sum(array[0].size for array in draws.sample.values())
+    return draws.at(spaced(draws.size, int(np.clip(_MOST_NUMBERS // size, 50, 1000))))
+
+
+def _better_labels(table: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the permutations that make each draw most like the others, and which are unclear."""
+    permutations, costs = clustered(table, classes)
+    # Name each label after the component that holds it most often.
+    held = (permutations[..., None] == np.arange(len(classes))).mean(0)
+    named = permutations[:, assign(1 - held[None], classes)[0]]
+    return named, ambiguous(costs, permutations, classes)
+
+
+def _acceptance(gain: np.ndarray) -> np.ndarray:
+    """Return how readily a sampler would make moves that add `gain` to the log-density."""
+    return np.nan_to_num(np.exp(np.minimum(gain, 0)))

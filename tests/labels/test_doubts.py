@@ -135,3 +135,48 @@ def test_one_component():
     assert consistent_labels(idata, model).idata is idata
     xr.testing.assert_identical(nef.relabel(idata, model=model), idata)
     np.testing.assert_allclose(nef.membership(idata, model=model), np.ones((2, 1)))
+
+
+def two_batches(is_allocated, switches, gap=6.0):
+    """Two columns with a mixture each. The first is so much clearer that it decides the labels."""
+    rng = np.random.default_rng(0)
+    centres, z = np.array([[-20.0, 20.0], [0.0, gap]]), np.tile([[0], [1]], (20, 2))
+    x = rng.normal(centres[[0, 1], z])
+    mu = fake.near(rng, centres, 0.2, SIZE)
+    swapped = rng.random((*SIZE, 2 if switches else 1)) < 0.5
+    draws = {"mu": np.where(swapped[..., None], mu[..., ::-1], mu)}
+    with pm.Model() as model:
+        means = pm.Normal("mu", 0, 30, shape=(2, 2))
+        if is_allocated:
+            draws["z"] = z ^ swapped[:, :, None]
+            chosen = pm.Categorical("z", [0.5, 0.5], shape=z.shape)
+            pm.Normal("x", means[np.arange(2), chosen], 1, observed=x)
+        else:
+            pm.NormalMixture("x", [0.5, 0.5], means, 1, observed=x)
+    return model, tree(draws), mu
+
+
+@pytest.mark.parametrize(("is_allocated", "gap"), [(False, 6), (True, 6), (False, 0.3)])
+def test_batches_that_switch_on_their_own(is_allocated, gap):
+    model, idata, _ = two_batches(is_allocated, switches=True, gap=gap)
+    assert "labels of their own" in consistent_labels(idata, model).doubts["mu"]
+    with pytest.raises(ValueError, match="labels of their own"):
+        nef.relabel(idata, model=model)
+
+
+def test_batches_that_switch_together():
+    model, idata, mu = two_batches(is_allocated=False, switches=False)
+    fake.assert_draws(nef.relabel(idata, model=model), {"mu": mu})
+    assert not consistent_labels(idata, model).doubts
+
+
+def test_mixtures_that_share_only_weights_of_about_a_half():
+    rng = np.random.default_rng(0)
+    draws = {"w": rng.dirichlet([50, 50], SIZE)}
+    with pm.Model() as model:
+        w = pm.Dirichlet("w", np.ones(2))
+        for name, centres in {"a": np.array([-20.0, 20.0]), "b": np.array([0.0, 6.0])}.items():
+            x = rng.normal(np.tile(centres, 25))
+            pm.NormalMixture(f"x_{name}", w, pm.Normal(name, 0, 30, shape=2), 1, observed=x)
+            draws[name] = rng.permuted(fake.near(rng, centres, 0.2, SIZE), axis=-1)
+    assert "labels of their own" in consistent_labels(tree(draws), model).doubts["b"]
