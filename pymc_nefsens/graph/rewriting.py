@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
-from pytensor.conditional.op import IfElse
+from pytensor.conditional import IfElse
 from pytensor.graph import Apply, FunctionGraph, Variable, node_rewriter, vectorize_graph
 from pytensor.graph.rewriting.basic import MergeOptimizer, in2out
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery

@@ -61,7 +61,7 @@ _KINDS = {
     Kind.KNOWN: "parameter exposure",
     Kind.LOWER: "lower Pareto.m Wald.alpha",
     Kind.UPPER: "upper",
-    Kind.ATOM: "Censored.lower Censored.upper DiscreteUniform.lower DiscreteUniform.upper",
+    Kind.ATOM: "Censored.lower Censored.upper",
     Kind.PROBABILITY: "p",
     Kind.SIMPLEX: "w Categorical.p Multinomial.p",
     Kind.SYMMETRIC: "cov covs MvStudentT.scale",

@@ -15,6 +15,7 @@ from pymc_nefsens.graph.signatures import MATRICES, Kind, is_distribution, law
 from pymc_nefsens.graph.smoothness import upstream
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "TrueDiv")
+_NO_CHOICES = (Kind.KNOWN, Kind.STRUCTURE)
 _BY_NAME = "Name it in hyperparameters= to include it."
 
 
@@ -68,6 +69,9 @@ def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
     others = [a.given for own in listed.values() for a in own if a not in variable]
     others += [given for given in direct if not isinstance(given, SharedVariable)]
     indirect = upstream([*others, *model.potentials, *model.deterministics], random) | observed
+    # Exposures, counts and censoring flags are as much data as the observations are.
+    fixed = [a.given for own in listed.values() for a in own if a.kind in _NO_CHOICES]
+    records = observed | upstream(fixed, random)
 
     found = Findings({}, {}, listed)
     counted = set()
@@ -84,7 +88,7 @@ def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
                 found.sources[data.name] = Source(data.name, data, placeholder, kind)
         elif is_plain:
             found.unreachable[data.name] = f"It is a pm.Data of whole numbers. {_BY_NAME}"
-        elif data.dtype.startswith("float") and data not in observed:
+        elif data.dtype.startswith("float") and data not in records:
             reason = "It is a pm.Data array that is not given directly to a prior."
             found.unreachable[data.name] = f"{reason} {_BY_NAME}"
 
@@ -110,7 +114,7 @@ def _is_open(argument: Argument) -> bool:
     """Tell whether an argument is a choice at all. An infinite bound is the absence of one."""
     if isinstance(argument.given, Constant) and (abs(argument.given.data) == float("inf")).all():
         return False
-    return argument.kind not in (Kind.KNOWN, Kind.STRUCTURE)
+    return argument.kind not in _NO_CHOICES
 
 
 def _add_argument(

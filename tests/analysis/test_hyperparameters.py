@@ -148,3 +148,10 @@ def test_a_model_with_nothing_to_vary_says_so():
         assert "nothing to vary" in repr(nef.hyperparameters())
         with pytest.raises(ValueError, match=r"(?s)nothing to vary.*u\.upper"):
             nef.sensitivity(posterior(u=np.ones((1, 9))))
+
+
+def test_what_describes_the_observations_is_not_offered():
+    columns = {"exposure": [1, 2, 1], "counts": [4, 1, 2], "censored": [False, False, True]}
+    with nef.mixture_model([1, 2, 9], nef.families.Exponential(), 2, 1.0, 3.0, **columns):
+        pm.Binomial("hits", pm.Data("trials", [5.0, 6.0]), 0.5, observed=[1, 2])
+        assert not left_out()
