@@ -102,7 +102,7 @@ def sensitivity(
     scores = score_table(fit, catalogue, chosen)
     step_of |= default_steps(fit, catalogue, [h for h in chosen if h not in step_of])
     question = Question(stat, prob, threshold, np.array([step_of[h] for h in chosen]))
-    effects = Effects(question, scores, moved_columns(asked, catalogue, chosen))
+    effects = Effects(question, scores, moved_columns(asked, catalogue, chosen), asked.events)
     by_label = np.array([_label_doubt(fit, h) for h in chosen], object)
     shared = verdicts.joined(verdicts.sampler_doubt(fit), by_label)
     is_direct = np.array([bool(catalogue.parts.deterministics[h.source.name]) for h in chosen])

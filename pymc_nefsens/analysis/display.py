@@ -1,4 +1,4 @@
-"""A DataFrame that prints with notes beneath it, in a terminal and in Jupyter."""
+"""How numbers are written, and a DataFrame that prints with notes, in a terminal and Jupyter."""
 
 import html
 import textwrap
@@ -11,6 +11,8 @@ import pandas as pd
 
 SHOWN_ROWS = 40
 _SHOWN_NAMES = 8
+#: An error below this share of its figure comes from floating point, not from Monte Carlo.
+_ROUNDING = 1e-10
 
 
 class AnnotatedFrame(pd.DataFrame):
@@ -72,7 +74,33 @@ def left_out_notes(reasons: Mapping[str, str]) -> list[str]:
     return notes
 
 
+def to_error(values: float | np.ndarray, errors: float | np.ndarray) -> np.ndarray:
+    """Round to the second digit of the error. A figure without error keeps six digits."""
+    with np.errstate(all="ignore"):
+        size = np.abs(values)
+        errors = np.where(errors > _ROUNDING * size, errors, 1e-4 * size)
+        place = np.floor(np.log10(errors)) - 1
+        # Powers of ten above 1 are exact, so that the result prints without stray digits.
+        up, down = 10.0 ** np.maximum(-place, 0), 10.0 ** np.maximum(place, 0)
+        rounded = np.round(values * up / down) * down / up + 0.0
+    return np.where(np.isfinite(rounded), rounded, values)
+
+
+def number(value: float | np.ndarray, digits: int = 12) -> str:
+    """Write a number with an exponent only if it is very large or small."""
+    rounded = float(f"{value:.{digits}g}") + 0.0
+    return f"{rounded:.12g}"
+
+
+def with_error(value: float, error: float) -> str:
+    """Write a figure and its Monte Carlo error, to the digits that the error supports."""
+    figure, margin = to_error(np.array([value, error]), error)
+    return number(figure) + (f" ± {number(margin)}" if error > _ROUNDING * abs(value) else "")
+
+
 def _text(value: object) -> str:
     if isinstance(value, float):
-        return "-" if np.isnan(value) else f"{value + 0.0:.6g}"
+        # A figure that was rounded to its error is shown whole, and any other to six digits.
+        is_rounded = float(number(value)) == value
+        return "-" if np.isnan(value) else number(value, 12 if is_rounded else 6)
     return str(value)

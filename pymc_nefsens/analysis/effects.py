@@ -1,6 +1,6 @@
 """Estimate and judge every pair of a quantity and a hyperparameter, a few columns at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,9 +43,13 @@ class Effects:
     """Holds what all quantities share: the centred scores, and the doubts about them."""
 
     def __init__(
-        self, question: Question, scores: Columns, moved: Mapping[int, MovedColumns]
+        self,
+        question: Question,
+        scores: Columns,
+        moved: Mapping[int, MovedColumns],
+        events: Collection[str],
     ) -> None:
-        self.question, self.table, self.moved = question, scores, moved
+        self.question, self.table, self.moved, self.events = question, scores, moved, events
         self.runs = scores.slices(2 * BLOCK_VALUES)
         self._latest: tuple[slice, np.ndarray, np.ndarray] | None = None
         self.doubts = np.concatenate(
@@ -103,7 +107,7 @@ class Effects:
             reasons_where(~is_finite, verdicts.NOT_FINITE),
             reasons_where(found.is_discrete, verdicts.DISCRETE),
             mixing_doubts(draws),
-            verdicts.scarcity_doubts(summary, question.prob),
+            verdicts.scarcity_doubts(summary, name in self.events, question.prob),
         )
         pairs["verdict"], pairs["reason"] = verdicts.verdicts(
             pairs["standardized"],

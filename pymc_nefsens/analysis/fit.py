@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph import Variable
 
 from pymc_nefsens.analysis.names import as_index
 from pymc_nefsens.draws import (
@@ -18,6 +19,7 @@ from pymc_nefsens.draws import (
 )
 from pymc_nefsens.graph.dependence import transformed_names
 from pymc_nefsens.graph.lowering import plain_model
+from pymc_nefsens.graph.signatures import law
 from pymc_nefsens.labels.relabeling import consistent_labels
 
 
@@ -75,10 +77,21 @@ class Fit:
         count = int(np.count_nonzero(diverging.values))
         return count, count / diverging.size
 
-    def never_moved(self) -> bool:
-        """Tell whether every chain ends exactly where it began, as a stuck sampler's do."""
-        for name in self.free:
+    def stuck(self) -> list[str]:
+        """Return the continuous free variables that no chain has moved."""
+
+        def is_still(name: str) -> bool:
             draws = self.posterior.variables[name]
-            if draws.dtype.kind == "f" and (draws[:, 0].values != draws[:, -1].values).any():
-                return False
-        return any(self.posterior[name].dtype.kind == "f" for name in self.free)
+            first = draws[:, :1].values
+            # The last draws clear nearly every variable, and spare reading the rest.
+            return (draws[:, -1:].values == first).all() and bool((draws == draws[:, 0]).all())
+
+        continuous = [rv for rv in self.model.free_RVs if rv.dtype.startswith("float")]
+        return [rv.name for rv in continuous if is_still(rv.name) and not self._may_be_fixed(rv)]
+
+    def _may_be_fixed(self, rv: Variable) -> bool:
+        """Tell whether one value is no fault, as for weights of which one is 1 and the rest 0."""
+        if law(rv.owner.op) == "DiracDelta":
+            return True
+        is_joint = bool(getattr(rv.owner.op, "ndim_supp", 0))
+        return is_joint and set(self.posterior[rv.name][:, 0].values.flat) - {0} == {1}

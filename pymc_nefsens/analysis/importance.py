@@ -10,7 +10,8 @@ LARGEST_PARETO_K = 0.7
 #: Bounded weights have a small Pareto k even when a handful of draws carries them all.
 FEWEST_WEIGHTED_DRAWS = 50
 #: A Pareto tail of n weights spans a factor of about n^k. Less than n to this power is no tail.
-_NEARLY_EQUAL = 0.25
+#: A larger power would pass a real tail of which the draws show only the start.
+_NEARLY_EQUAL = 0.1
 
 
 class Weights(NamedTuple):
@@ -23,8 +24,11 @@ class Weights(NamedTuple):
     @property
     def problem(self) -> str:
         """Why the weights cannot be relied on, or nothing."""
+        if not self.ess:
+            return "it rules out every draw"
         if self.pareto_k > LARGEST_PARETO_K:
-            return f"Pareto k is {np.ceil(100 * self.pareto_k) / 100:.2f}, above {LARGEST_PARETO_K}"
+            shown = max(self.pareto_k, LARGEST_PARETO_K + 0.01)
+            return f"Pareto k is {shown:.2f}, above {LARGEST_PARETO_K}"
         if self.ess < min(FEWEST_WEIGHTED_DRAWS, self.values.size / 2):
             return f"the weights rest on about {self.ess:.0f} draws"
         return ""

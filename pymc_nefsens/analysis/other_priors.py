@@ -13,7 +13,7 @@ from pymc_nefsens.analysis.importance import smoothed_weights, weighted_mean
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.score_table import usable_draws
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
-from pymc_nefsens.analysis.statistics import clean
+from pymc_nefsens.analysis.statistics import clean, summarise
 from pymc_nefsens.graph.scores import bounds, log_density
 from pymc_nefsens.graph.signatures import Kind
 from pymc_nefsens.graph.sources import Source
@@ -33,6 +33,8 @@ class Estimates:
 
     means: dict[str, np.ndarray] = field(default_factory=dict)
     errors: dict[str, np.ndarray] = field(default_factory=dict)
+    #: For each element, why its figure cannot be relied on, or nothing.
+    doubts: dict[str, np.ndarray] = field(default_factory=dict)
     pareto_k: float = np.inf
     ess: float = 0.0
     message: str = ""
@@ -71,15 +73,17 @@ def doubts_about(quantities: Quantities, tables: Mapping[str, Columns]) -> dict[
     """Return, for each element, the reason why its draws cannot be relied on, or nothing."""
     shared, labels = verdicts.sampler_doubt(quantities.fit), quantities.label_doubts()
 
-    def own(draws: np.ndarray) -> np.ndarray:
+    def own(name: str, draws: np.ndarray) -> np.ndarray:
         is_finite, _ = clean(draws)
-        return np.where(is_finite, verdicts.mixing_doubts(draws), verdicts.NOT_FINITE)
+        scarce = verdicts.scarcity_doubts(summarise(draws), name in quantities.events)
+        found = verdicts.joined(verdicts.mixing_doubts(draws), scarce)
+        return np.where(is_finite, found, verdicts.NOT_FINITE)
 
     return {
         name: verdicts.joined(
             labels.get(name, ""),
             shared,
-            np.concatenate([own(table.read(run)) for run in table.slices(BLOCK_VALUES)]),
+            np.concatenate([own(name, table.read(run)) for run in table.slices(BLOCK_VALUES)]),
         )
         for name, table in tables.items()
     }
@@ -96,6 +100,11 @@ class Reweighter:
     def tables(self) -> dict[str, Columns]:
         """The quantities' draws under the present prior."""
         return self.quantities.columns()
+
+    @cached_property
+    def doubts(self) -> dict[str, np.ndarray]:
+        """The doubts about those draws."""
+        return doubts_about(self.quantities, self.tables)
 
     def at(self, setting: Setting) -> Estimates:
         """Return the estimates, or else the reason why these draws cannot give them."""
@@ -123,8 +132,15 @@ class Reweighter:
         weights = smoothed_weights(log_ratios)
         if weights.problem:
             return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, message=weights.problem)
-        found = weighted_means(self._tables_under(changes), weights.values)
+        moved = self._moved_tables(changes)
+        found = weighted_means(self.tables | moved, weights.values)
         found.pareto_k, found.ess = weights.pareto_k, weights.ess
+        # The weights follow variables that need not be among the quantities, and may mix worse.
+        series = weights.values[None].copy()
+        clean(series)
+        shared = verdicts.mixing_doubts(series)
+        doubts = self.doubts | (doubts_about(self.quantities, moved) if moved else {})
+        found.doubts = {name: verdicts.joined(own, shared) for name, own in doubts.items()}
         return found
 
     def _log_density(self, term: Term, changes: Changes) -> tuple[np.ndarray, bool]:
@@ -142,15 +158,15 @@ class Reweighter:
                 grows |= kind is not Kind.LOWER and bool((after > before).any())
         return result, grows
 
-    def _tables_under(self, changes: Changes) -> dict[str, Columns]:
-        """Return the quantities' draws, computed again where a changed value enters them."""
+    def _moved_tables(self, changes: Changes) -> dict[str, Columns]:
+        """Return the draws of the quantities that a changed value enters, computed again."""
         names = affected(self.quantities, self.catalogue, list(changes))
         tables = self.quantities.empty_columns(names)
         for piece in self.quantities.pieces() if names else ():
             posterior = recomputed(self.fit, self.catalogue, piece.posterior, changes)
             for name, draws in self.quantities.evaluate(posterior, names).items():
                 piece.write(tables[name], draws.values)
-        return self.tables | tables
+        return tables
 
     def unknown_origin(self, setting: Setting) -> list[str]:
         """Return the selected variables that may depend on the setting in a way that is unknown."""

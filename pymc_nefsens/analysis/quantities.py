@@ -68,6 +68,8 @@ class Quantities:
             self._require_drawwise(first, found)
         self._found = None if fit.is_lazy else found
         self.templates = _templates(found)
+        #: The quantities that are conditions, whose mean is a probability.
+        self.events = {name for name, draws in found.items() if draws.dtype.kind == "b"}
         self.width = sum(template.size for template in self.templates.values())
         dims = {dim for template in self.templates.values() for dim in template.dims}
         if unknown := set(self.coords) - dims - set(fit.posterior.dims):

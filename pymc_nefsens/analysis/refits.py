@@ -28,8 +28,6 @@ from pymc_nefsens.graph.scores import log_density
 from pymc_nefsens.labels.relabeling import relabel_like
 from pymc_nefsens.sampling.entry import sample
 
-type Refit = tuple[Estimates, dict[str, np.ndarray]]
-
 _NOT_EXCHANGEABLE = "no refit can tie a prior to a label that is assigned afterwards"
 
 
@@ -40,8 +38,8 @@ def refitted(
     seeds: Sequence[int],
     executor: Executor | None,
     sample_kwargs: Mapping[str, Any],
-) -> list[Refit]:
-    """Return the estimates under each setting from a fit of its own, and the doubts about them."""
+) -> list[Estimates]:
+    """Return the estimates under each setting from a fit of its own."""
     changes = [catalogue.changed(setting) for setting in settings]
     models = [changed_model(asked.fit.model, change) for change in changes]
     # The number of chains is fixed, since by default it follows the number of cores.
@@ -71,17 +69,19 @@ def _call_pickled(task: bytes) -> xr.DataTree:
 
 def _estimates(
     asked: Quantities, catalogue: Catalogue, model: pm.Model, changes: Changes, idata: xr.DataTree
-) -> Refit:
+) -> Estimates:
     first = asked.fit
     labelled = relabel_like(idata, first.labelled.idata, model)
     before, after = (_log_densities(catalogue, changes, draws) for draws in (idata, labelled))
     if not np.allclose(before, after, equal_nan=True):
-        return Estimates(message=_NOT_EXCHANGEABLE), {}
+        return Estimates(message=_NOT_EXCHANGEABLE)
     fit = Fit(labelled, model)
     fit.posterior = _laid_out_like(fit.posterior, first.posterior)
     again = Quantities(fit, asked.variables, None, asked.coords, asked.functions)
     tables, size = again.columns(), (fit.chains, fit.length)
-    return weighted_means(tables, np.full(size, 1 / np.prod(size))), doubts_about(again, tables)
+    found = weighted_means(tables, np.full(size, 1 / np.prod(size)))
+    found.doubts = doubts_about(again, tables)
+    return found
 
 
 def _log_densities(catalogue: Catalogue, changes: Changes, idata: xr.DataTree) -> np.ndarray:

@@ -18,7 +18,6 @@ from pymc_nefsens.analysis.other_priors import (
     Reweighter,
     Setting,
     described,
-    doubts_about,
     settable,
 )
 from pymc_nefsens.analysis.quantities import Functions, Quantities
@@ -104,13 +103,11 @@ def reweight(
 
     reweighter = Reweighter(asked, catalogue)
     found = [reweighter.at(setting) for setting in rows]
-    first_doubts = doubts_about(asked, reweighter.tables)
     for name in reweighter.unknown_origin(rows[0]):
-        first_doubts[name] = verdicts.joined(verdicts.UNKNOWN_ORIGIN, first_doubts[name])
-        for estimates in found:
-            estimates.means.pop(name, None)
-            estimates.errors.pop(name, None)
-    doubts = [first_doubts] * len(rows)
+        for own in found:
+            own.doubts[name] = verdicts.joined(verdicts.UNKNOWN_ORIGIN, reweighter.doubts[name])
+            own.means.pop(name, None)
+            own.errors.pop(name, None)
 
     again = [i for i, own in enumerate(found) if refit and own.message]
     if again:
@@ -118,11 +115,11 @@ def reweight(
 
         seeds = np.random.default_rng(random_seed).integers(2**30, size=len(rows))[again].tolist()
         arguments = [rows[i] for i in again], seeds, executor, sample_kwargs or {}
-        for i, (new, own) in zip(again, refitted(asked, catalogue, *arguments), strict=True):
-            found[i].means, found[i].errors, doubts[i] = new.means, new.errors, doubts[i] | own
+        for i, new in zip(again, refitted(asked, catalogue, *arguments), strict=True):
+            found[i].means, found[i].errors, found[i].doubts = new.means, new.errors, new.doubts
             found[i].message += f", and {new.message}" if new.message else ""
-    _warn(rows, found, doubts, refit)
-    return _as_tree(asked, rows, found, doubts, [i for i in again if found[i].means])
+    _warn(rows, found, refit)
+    return _as_tree(asked, rows, found, [i for i in again if found[i].means])
 
 
 def _read_settings(catalogue: Catalogue, settings: Mapping[str, Any]) -> list[Setting]:
@@ -140,9 +137,7 @@ def _read_settings(catalogue: Catalogue, settings: Mapping[str, Any]) -> list[Se
     return [{h: float(values[i]) for h, values in columns.items()} for i in range(shape[0])]
 
 
-def _warn(
-    rows: list[Setting], found: list[Estimates], doubts: list[dict[str, np.ndarray]], refit: bool
-) -> None:
+def _warn(rows: list[Setting], found: list[Estimates], refit: bool) -> None:
     lines = [
         f"No estimate at {described(setting)}: {own.message}."
         for setting, own in zip(rows, found, strict=True)
@@ -152,24 +147,24 @@ def _warn(
         lines[_SHOWN_SETTINGS:] = [f"Nor at {len(lines) - _SHOWN_SETTINGS} more settings."]
     if lines and not refit:
         lines.append("refit=True samples again there.")
-    doubted = {name: r for own in doubts for name, reasons in own.items() for r in reasons if r}
+    doubted = {name: r for own in found for name, each in own.doubts.items() for r in each if r}
     lines += [f"{name} is unreliable: {r}." for name, r in list(doubted.items())[:_SHOWN_SETTINGS]]
     if lines:
         warnings.warn("\n".join(lines), ReweightingWarning, stacklevel=3)
 
 
 def _as_tree(
-    asked: Quantities,
-    rows: list[Setting],
-    found: list[Estimates],
-    doubts: list[dict[str, np.ndarray]],
-    refitted: Sequence[int],
+    asked: Quantities, rows: list[Setting], found: list[Estimates], refitted: Sequence[int]
 ) -> xr.DataTree:
     index = {"setting": range(len(rows))}
     missing = {name: np.full(template.size, np.nan) for name, template in asked.templates.items()}
+    blank = {name: np.full(values.size, "", object) for name, values in missing.items()}
     reasons = [
-        {n: verdicts.joined("" if own.means else own.message, doubt[n]) for n in missing}
-        for own, doubt in zip(found, doubts, strict=True)
+        {
+            name: verdicts.joined("" if own.means else own.message, doubts)
+            for name, doubts in (blank | own.doubts).items()
+        }
+        for own in found
     ]
     by_setting = {
         "estimate": [missing | own.means for own in found],

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST_PROBES = 80
+_MOST_PROBES = 200
 #: The search ends this many scales away, where a prior is as good as flat.
 _FARTHEST = 1e6
+#: Nor does it take smaller strides than this many. A vague prior's scale may have to shrink a lot.
+_FINEST = 1e-9
 
 
 class Probe(NamedTuple):
@@ -17,6 +19,8 @@ class Probe(NamedTuple):
     error: float = np.nan
     ess: float = 0.0
     problem: str = ""
+    #: Why a value that there is cannot be relied on.
+    doubt: str = ""
 
 
 class Side(NamedTuple):
@@ -44,13 +48,11 @@ def _walk(probe: Callable[[float], Probe], start: float, scale: float) -> Side:
 
     here, stride, wall = start, scale / 16, None
     for _ in range(_MOST_PROBES):
-        there = (
-            here + stride if wall is None or abs(stride) < abs(wall - here) else (here + wall) / 2
-        )
+        there = here + (stride if wall is None else min(stride, (wall - here) / 2, key=abs))
         last, new = probe(here), probe(there)
         if new.problem:
             wall = there
-        elif abs(np.log(new.ess / last.ess)) > 1 and abs(there - here) > 1e-6 * abs(scale):
+        elif abs(np.log(new.ess / last.ess)) > 1 and abs(there - here) > _FINEST * abs(scale):
             stride = (there - here) / 2
         elif np.sign(new.gap) != np.sign(last.gap):
             # Pareto k is noisy, so a point in between may fail. That counts as being past the root.
@@ -64,7 +66,7 @@ def _walk(probe: Callable[[float], Probe], start: float, scale: float) -> Side:
         else:
             here, stride = there, 1.5 * (there - here)
         # Near 0, where a scale ends, the next digits still matter.
-        resolution = max(1e-2 * min(abs(here - start), abs(here) or np.inf), 1e-6 * abs(scale))
+        resolution = max(1e-2 * min(abs(here - start), abs(here) or np.inf), _FINEST * abs(scale))
         if wall is not None and abs(wall - here) <= resolution:
             break
         if abs(here - start) > _FARTHEST * abs(scale):

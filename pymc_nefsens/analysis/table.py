@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_nefsens.analysis.display import AnnotatedFrame, left_out_notes
+from pymc_nefsens.analysis.display import AnnotatedFrame, left_out_notes, to_error
 from pymc_nefsens.analysis.names import (
     Filter,
     VarNames,
@@ -152,17 +152,8 @@ def _rounded(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             "relative": columns["mcse"] / np.abs(columns["estimate"]),
             "standardized": columns["standardized_mcse"],
         }
-        rounded = {name: _to_error(columns[name], error) for name, error in errors.items()}
+        rounded = {name: to_error(columns[name], error) for name, error in errors.items()}
     return {name: rounded.get(name, columns[name]) for name in _COLUMNS}
-
-
-def _to_error(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Round to the second digit of the error, and to six digits at most."""
-    place = np.floor(np.log10(np.fmax(errors, 1e-4 * np.abs(values)))) - 1
-    # Powers of ten above 1 are exact, so that the result prints without stray digits.
-    up, down = 10.0 ** np.maximum(-place, 0), 10.0 ** np.maximum(place, 0)
-    rounded = np.round(values * up / down) * down / up + 0.0
-    return np.where(np.isfinite(rounded), rounded, values)
 
 
 def _notes(sens: xr.DataTree, verdicts: np.ndarray) -> list[str]:

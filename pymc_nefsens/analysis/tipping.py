@@ -10,18 +10,15 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.analysis.display import number, to_error, with_error
 from pymc_nefsens.analysis.fit import Fit
-from pymc_nefsens.analysis.other_priors import (
-    InvalidSettingError,
-    Reweighter,
-    doubts_about,
-    settable,
-)
+from pymc_nefsens.analysis.other_priors import InvalidSettingError, Reweighter, settable
 from pymc_nefsens.analysis.quantities import Functions, single_quantity
 from pymc_nefsens.analysis.reweighting import ReweightingWarning
-from pymc_nefsens.analysis.search import Probe, Side, search
+from pymc_nefsens.analysis.search import Probe, search
 from pymc_nefsens.analysis.selection import Catalogue
 from pymc_nefsens.analysis.steps import default_steps, given_steps
+from pymc_nefsens.analysis.verdicts import joined
 
 
 @dataclass(frozen=True)
@@ -133,9 +130,8 @@ def tipping_point(
         if found.message:
             return Probe(problem=found.message)
         mean, error = found.means[name].item(), found.errors[name].item()
-        return Probe(
-            mean - target, error, found.ess, "" if np.isfinite(mean) else "it is not finite"
-        )
+        problem = "" if np.isfinite(mean) else "it is not finite"
+        return Probe(mean - target, error, found.ess, problem, found.doubts[name].item())
 
     if problem := probe(varied.value).problem:
         raise ValueError(f"{label} has no posterior mean to start from: {problem}.")
@@ -148,16 +144,20 @@ def tipping_point(
     mcse = _error_of_root(probe, value, varied.value, scale) if roots else np.nan
     estimate, distance = probe(varied.value).gap + target, (value - varied.value) / step
 
-    message = (
-        f"The posterior mean of {label} is {estimate:.4g} at {varied.name}={varied.value:.4g}. "
-    )
+    present = with_error(estimate, probe(varied.value).error)
+    message = f"The posterior mean of {label} is {present} at {varied.name}={number(varied.value)}."
+    ends = [_end_of_search(side.end, varied.value) for side in sides]
     if roots:
-        away = f", {abs(distance):.2g} steps away" if np.isfinite(distance) else ""
-        message += f"It reaches {target:g} at {varied.name}={value:.4g} ± {mcse:.2g}{away}."
+        away = f", {number(abs(distance), 2)} steps away" if np.isfinite(distance) else ""
+        message += f" It reaches {number(target)} at {varied.name}={with_error(value, mcse)}{away}."
     else:
-        message += f"No value from {sides[0].end:.4g} to {sides[1].end:.4g} takes it to {target:g}."
-    message += _limits(sides, varied.value, value)
-    if reason := doubts_about(asked, reweighter.tables)[name].item():
+        message += f" No value from {ends[0]} to {ends[1]} takes it to {number(target)}."
+    for word, end, side in zip(("Below", "Above"), ends, sides, strict=True):
+        # Say why the search ended wherever a nearer root may lie beyond.
+        if side.problem and not abs(side.end - varied.value) >= abs(value - varied.value):
+            message += f" {word} {end}, {side.problem}."
+    cited = [varied.value, value] if roots else [varied.value, *(side.end for side in sides)]
+    if reason := joined(*([probe(at).doubt] for at in cited)).item():
         message += f" This is unreliable: {reason}."
         warnings.warn(f"{label} is unreliable: {reason}.", ReweightingWarning, stacklevel=2)
     return TippingPoint(
@@ -166,19 +166,22 @@ def tipping_point(
     )
 
 
+def _end_of_search(end: float, start: float) -> str:
+    """Keep the digits that tell the end from the start, and from 0."""
+    return number(to_error(end, min(abs(end - start), abs(end)) / 10))
+
+
 def _error_of_root(
     probe: Callable[[float], Probe], root: float, start: float, scale: float
 ) -> float:
     """Divide the mean's error by its slope, taken on the side that is known to be reliable."""
     back = 0.02 * (start - root) or 1e-3 * scale
-    rise = abs(probe(root + back).gap - probe(root).gap)
-    return probe(root).error * abs(back) / rise if rise else np.inf
 
+    def rise(distance: float) -> float:
+        return abs(probe(root + distance).gap - probe(root).gap)
 
-def _limits(sides: tuple[Side, Side], start: float, root: float) -> str:
-    """Say why the search ended on each side where a nearer root may lie beyond it."""
-    return "".join(
-        f" {word} {side.end:.4g}, {side.problem}."
-        for word, side in zip(("Below", "Above"), sides, strict=True)
-        if side.problem and not abs(side.end - start) >= abs(root - start)
-    )
+    # The curve may bend sharply on its way back, so stay within a few errors of the target.
+    error = probe(root).error
+    while rise(back / 4) > error > 0:
+        back /= 4
+    return error * abs(back) / rise(back) if rise(back) else np.inf

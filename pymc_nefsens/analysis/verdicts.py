@@ -29,6 +29,10 @@ ON_THE_EDGE = (
 )
 DISCRETE = "a quantile of a discrete quantity moves in jumps. Ask for a probability or the mean"
 RARE = f"too few effective draws: fewer than {FEWEST_EVENTS} show the rarer outcome. Draw more"
+UNSEEN = (
+    "too few effective draws: the condition has the same outcome in all of them, so the other's "
+    "probability is unknown unless the model rules it out. Draw more"
+)
 THIN_TAIL = "too few effective draws lie beyond this quantile. Draw more"
 UNKNOWN_ORIGIN = (
     "the model does not know this variable, which may depend on the hyperparameter directly. "
@@ -62,20 +66,22 @@ def sampler_doubt(fit: Fit) -> str:
             f"{count:,} transitions ({share:.1%}) were divergent. Raise target_accept, or "
             "reparametrise the model"
         )
-    return (
-        "the sampler never moved: too few effective draws. Sample again"
-        if fit.never_moved()
-        else ""
-    )
+    if stuck := fit.stuck():
+        return f"the sampler never moved {stuck[0]}: too few effective draws. Sample again"
+    return ""
 
 
-def scarcity_doubts(summary: Summary, prob: float | None) -> np.ndarray:
-    """Return a reason for each quantity whose statistic rests on a handful of the draws."""
+def scarcity_doubts(summary: Summary, is_event: bool, prob: float | None = None) -> np.ndarray:
+    """Return a reason for each quantity whose statistic rests on a handful of the draws.
+
+    Draws alone cannot tell a constant from an event that none of them shows: `is_event` does.
+    """
     size = summary.ordered.shape[1]
     unusual = (summary.ordered != summary.ordered[:, size // 2, None]).sum(1)
     is_thin = prob is not None and min(prob, 1 - prob) * size < 2 * FEWEST_EVENTS
     return joined(
         reasons_where((unusual > 0) & (unusual < min(FEWEST_EVENTS, size / 10)), RARE),
+        reasons_where(summary.is_constant & is_event, UNSEEN),
         THIN_TAIL if is_thin else "",
     )
 

@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import pymc_nefsens as nef
+from pymc_nefsens.analysis.search import Probe, search
 from pymc_nefsens.analysis.selection import Catalogue
 from pymc_nefsens.graph.rebuilding import changed_model
 from tests.analysis.exact_posteriors import (
@@ -250,3 +252,77 @@ def test_a_bound_can_tip():
         pm.Uniform("u", 0, 2)
         idata = posterior(u=np.random.default_rng(0).uniform(0, 2, SIZE))
         assert nef.tipping_point(idata, "u", 0.6, "u.upper").value == pytest.approx(1.2, abs=0.02)
+
+
+def test_a_discrete_support_may_shrink():
+    with pm.Model():
+        pm.DiscreteUniform("k", 0, 20)
+        idata = posterior(k=np.random.default_rng(0).integers(21, size=SIZE))
+        assert_estimate(nef.reweight(idata, {"k.upper": [10]}), "k", 5, 0.05)
+        with pytest.warns(UserWarning, match="support of 'k' may grow"):
+            nef.reweight(idata, {"k.upper": [21]})
+
+
+def test_weights_that_mix_badly_are_reported():
+    rng = np.random.default_rng(0)
+    idata = posterior(a=rng.normal(size=SIZE), b=rng.normal(np.arange(4)[:, None] / 2, 0.5, SIZE))
+    with pm.Model(), pytest.warns(UserWarning, match="a is unreliable: the chains disagree"):
+        pm.Normal("a", 0, 1)
+        pm.Normal("b", 0, 1)
+        result = nef.reweight(idata, {"b.mu": [0.0, 0.5]}, var_names="a")
+        assert "chains disagree" in nef.tipping_point(idata, "a", 0.5, "b.mu").reason
+    assert (result["reason"]["a"] != "").values.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("limit", [8, 12])
+def test_an_event_that_few_draws_show_is_reported(limit):
+    options = {"model": MODEL, "quantities": {"high": lambda p: p["rate"] > limit}}
+    with pytest.warns(UserWarning, match="high is unreliable: too few effective draws"):
+        nef.reweight(rate_draws(), {"rate.alpha": [6]}, **options)
+    with pytest.warns(UserWarning, match="high is unreliable: too few effective draws"):
+        nef.tipping_point(rate_draws(), "high", 0.01, "rate.alpha", **options)
+
+
+@pytest.mark.filterwarnings("ignore:No estimate")
+def test_a_tail_that_has_barely_begun_gives_no_wrong_estimate():
+    """Under m = 0.001 a component is often empty, which the draws hardly show: mu[0] is 1.56."""
+    minutes = nef.datasets.insulating_fluid()["minutes"]
+    with nef.mixture_model(minutes, nef.families.Exponential(), k=2, m=0.05, mu0=1.0):
+        for seed in range(8):
+            idata = nef.sample(1000, chains=4, random_seed=seed, progressbar=False)
+            result = nef.reweight(idata, {"mu.m": [0.001]})
+            assert not abs(result["estimate"]["mu"][0] - 1.56) > 4 * result["mcse"]["mu"][0]
+
+
+@pytest.mark.parametrize("sigma", [1e3, 1e7])
+def test_the_scale_of_a_vague_prior_can_tip(sigma):
+    """The mean is 5 / (1 + 0.01 / sigma²), which is 4.9 at 0.7, with a slope of 0.28."""
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu", 0, sigma), 0.1, observed=5.0)
+        idata = posterior(mu=stats.norm(5, 0.1).rvs(SIZE, random_state=0))
+        point = nef.tipping_point(idata, "mu", 4.9, "mu.sigma")
+    assert abs(point.value - 0.7) < 4 * point.mcse < 0.04
+
+
+@pytest.mark.parametrize(
+    ("centre", "scale", "text"),
+    [
+        (4e4, 1e4, r"mu.mu=4\d{4} ± \d\d0?,"),
+        (2020.5, 0.01, r"mu.mu=2020.50\d+ ± (0.000\d\d?|\d.\de-05),"),
+    ],
+)
+def test_the_sentence_has_the_digits_that_the_error_supports(centre, scale, text):
+    with pm.Model():
+        pm.Normal("mu", centre, scale)
+        idata = posterior(mu=stats.norm(centre, scale).rvs(SIZE, random_state=0))
+        assert re.search(text, repr(nef.tipping_point(idata, "mu", centre + scale / 2, "mu.mu")))
+
+
+def test_the_search_closes_in_on_its_limit_whatever_the_strides():
+    def probe(value):
+        return Probe(value - 0.95, 0.001, 1000) if 0 < value < 1 else Probe(problem="outside")
+
+    for scale in np.linspace(0.1, 3, 100):
+        below, above = search(probe, 0.3, scale)
+        assert below.end < 1e-6
+        assert above.end == pytest.approx(0.95)

@@ -83,6 +83,23 @@ def test_ordinary_draws_get_one(make):
     assert judged(make()) == ("sensitive", "")
 
 
+@pytest.mark.parametrize(
+    ("add", "value", "verdict"),
+    [
+        (lambda: pm.Normal("other"), 0.0, "unreliable"),
+        (lambda: pm.ZeroSumNormal("other", shape=2), [0.0, 0.0], "unreliable"),
+        (lambda: pm.Dirichlet("other", [1.0]), [1.0], "sensitive"),
+        (lambda: pm.DiracDelta("other", 0.5), 0.5, "sensitive"),
+    ],
+)
+def test_one_variable_that_never_moves(add, value, verdict):
+    with rate_model() as model:
+        add()
+    rate = rate_law().rvs((4, 1000), random_state=0)
+    idata = posterior(rate=rate, other=np.broadcast_to(value, rate.shape + np.shape(value)))
+    assert judged(idata, model=model, hyperparameters="rate.alpha")[0] == verdict
+
+
 def test_no_false_alarm_among_many_well_mixed_quantities():
     draws = autoregressive(RNG(0), 0.5, (4, 500, 400))
     with pm.Model():
@@ -95,6 +112,8 @@ def test_no_false_alarm_among_many_well_mixed_quantities():
     ("quantity", "options", "cause"),
     [
         (lambda p: p["rate"] > 8, {}, "rarer outcome"),
+        (lambda p: p["rate"] > 12, {}, "same outcome"),
+        (lambda p: p["rate"] < 12, {}, "same outcome"),
         (lambda p: p["rate"].where(p["rate"] < 7), {}, "not finite"),
         (lambda p: p["rate"].round(), {"stat": "quantile", "prob": 0.3}, "discrete"),
         (lambda p: p["rate"], {"stat": "quantile", "prob": 0.9999}, "beyond this quantile"),
