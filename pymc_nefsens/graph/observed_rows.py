@@ -3,6 +3,7 @@
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Variable
 
@@ -28,7 +29,12 @@ def read_rows(terms: Terms) -> tuple[Observations, float, float]:
         if isinstance(rv.owner.op, CensoredRV):
             rv, *bounds = rv.owner.inputs
         if isinstance(rv.owner.op, MixtureRV):
-            columns = rv.owner.op.dist_params(rv.owner)[3:]
+            columns = list(rv.owner.op.dist_params(rv.owner)[3:])
+        if isinstance(model[name].owner.op, PartialObservedRV):
+            # Imputed rows count as never seen.
+            seen = ~model[name].owner.inputs[1]
+            value = pt.zeros(seen.shape)[seen].set(model.rvs_to_values[model[name]])
+            columns[1] = columns[1] * seen
         found = [pt.as_tensor(each).astype("float64") for each in (value, *columns, *bounds)]
         if isinstance(rv.owner.op, TruncatedRV):
             raise ValueError(f"{name!r} is truncated as a whole, so its components are not known.")

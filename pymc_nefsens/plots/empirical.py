@@ -32,9 +32,12 @@ def representatives(x: np.ndarray, counts: np.ndarray, most: int) -> tuple[np.nd
 
 
 def is_skewed(x: np.ndarray, counts: np.ndarray) -> bool:
-    """Tell whether half of the data would crowd into the start of a linear axis."""
-    median, high = quantiles(x, counts, [0.5, 0.999])
-    return bool(x.min() >= 0 and high - x.min() > 20 * (median - x.min()) and high > 20 * x.min())
+    """Tell whether much of the data would crowd into the start of a linear axis."""
+    low = x.min()
+    quartile, median, high = quantiles(x, counts, [0.25, 0.5, 0.999])
+    # A quarter of the data in the first bin may be a whole component. No axis spreads out ties.
+    crowds = high - low > 20 * (median - low) or 0 < MOST_BINS * (quartile - low) < high - low
+    return bool(low >= 0 and crowds and high > 20 * low)
 
 
 def choose_bins(x: np.ndarray, counts: np.ndarray, is_whole: bool) -> Bins:

@@ -5,7 +5,7 @@ import xarray as xr
 from scipy import stats
 
 import pymc_nefsens as nef
-from pymc_nefsens.plots.empirical import kaplan_meier
+from pymc_nefsens.plots.empirical import choose_bins, kaplan_meier
 from tests.plots.drawn import BACKENDS, assert_legible, points, posterior, texts
 
 W, MU = np.array([0.3, 0.7]), np.array([2.0, 9.0])
@@ -187,3 +187,21 @@ def test_components_whose_labels_switch_are_left_out():
     x, total = points(pc, "mixture")
     np.testing.assert_allclose(total, stats.norm.pdf(x, MU[:, None]).mean(0))
     assert "components" not in pc.viz
+
+
+def test_a_small_component_is_not_squeezed_into_one_bin():
+    x = np.append(np.arange(2.0, 22), np.linspace(500, 2000, 30))
+    edges = choose_bins(x, np.ones(50), is_whole=False).edges
+    assert np.count_nonzero(edges < 22) > 4
+
+
+def test_imputed_rows_are_not_data():
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        w, mu = pm.Dirichlet("w", np.ones(2)), pm.Gamma("mu", 2, 1, shape=2)
+        pm.Mixture("x", w, pm.Poisson.dist(mu), observed=np.ma.masked_equal([1, -1, 3, 3, 2], -1))
+    idata = IDATA.copy()
+    idata["posterior"]["x_unobserved"] = xr.DataArray([[[7], [8]]], dims=("chain", "draw", "row"))
+    pc = nef.plot_mixture(idata, model=model, backend="none")
+    np.testing.assert_allclose(pc.get_viz("data")["y"], [0.25, 0.25, 0.5])
+    x, y = points(pc, "mixture")
+    np.testing.assert_allclose(y, W @ stats.poisson.pmf(x, MU[:, None]))
