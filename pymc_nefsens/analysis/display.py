@@ -78,7 +78,7 @@ def to_error(values: float | np.ndarray, errors: float | np.ndarray) -> np.ndarr
     """Round to the second digit of the error. A figure without error keeps six digits."""
     with np.errstate(all="ignore"):
         size = np.abs(values)
-        errors = np.where(errors > _ROUNDING * size, errors, 1e-4 * size)
+        errors = np.where((errors > _ROUNDING * size) & (errors < np.inf), errors, 1e-4 * size)
         place = np.floor(np.log10(errors)) - 1
         # Powers of ten above 1 are exact, so that the result prints without stray digits.
         up, down = 10.0 ** np.maximum(-place, 0), 10.0 ** np.maximum(place, 0)

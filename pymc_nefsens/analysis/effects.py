@@ -37,6 +37,8 @@ class _Elements:
     influence: np.ndarray
     spread: np.ndarray
     has_derivative: np.ndarray
+    #: Whether the influence is bounded, as that of a quantile or an indicator is.
+    is_bounded: np.ndarray
 
 
 class Effects:
@@ -99,7 +101,10 @@ class Effects:
         }
         own = {group: np.where(is_finite, values, np.nan) for group, values in own.items()}
         has_derivative = is_finite & ~np.asarray(found.is_discrete)
-        elements = _Elements(name, columns, draws, found, influence, own["spread"], has_derivative)
+        is_bounded = summary.is_two_valued | (question.stat == "quantile")
+        elements = _Elements(
+            name, columns, draws, found, influence, own["spread"], has_derivative, is_bounded
+        )
         with np.errstate(all="ignore"):
             pairs = _joined_along(1, [self._pairs(elements, r, unknown[r]) for r in self.runs])
 
@@ -138,7 +143,7 @@ class Effects:
             for figure in (value, mcse)
         )
         distance = np.abs(np.abs(standardized) - self.question.threshold) - verdicts.Z_95 * error
-        is_heavy = tail_reach(elements.influence, scores, distance / scale)
+        is_heavy = tail_reach(elements.influence, scores, distance / scale, elements.is_bounded)
         return {
             "derivative": value,
             "mcse": mcse,

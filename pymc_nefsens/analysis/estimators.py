@@ -14,6 +14,7 @@ from pymc_nefsens.analysis.statistics import Influence, Statistic
 #: A Pareto index above this leaves the usual error of a mean too small.
 HEAVY_TAIL = 0.7
 _MOST_PRODUCTS = 2**21
+_FEWEST_FOR_A_TAIL = 25
 
 
 class Moved(NamedTuple):
@@ -61,27 +62,40 @@ def derivatives(
     return Derivatives(value, error_of_total(sums) / size)
 
 
-def tail_reach(influence: np.ndarray, scores: np.ndarray, margin: np.ndarray) -> np.ndarray:
+def tail_reach(
+    influence: np.ndarray, scores: np.ndarray, margin: np.ndarray, is_bounded: np.ndarray
+) -> np.ndarray:
     """Tell for which pairs a heavy tail of the products could move their mean by `margin`.
 
     With Pareto index k, a run ten times as long would meet a product 10^k times the largest here,
-    and one run in ten has such a draw. Hill's estimator gives k.
+    and one run in ten has such a draw.
+
+    Where the influence `is_bounded`, the tail is no heavier than the score's. It can look heavier,
+    as a rare event or an extreme quantile gives a few draws all the weight.
     """
     left, right = (np.abs(series).reshape(len(series), -1) for series in (influence, scores))
     size = left.shape[1]
-    tail = int(np.sqrt(size))
     reaches = np.zeros(margin.shape, bool)
     rows, columns = np.nonzero(10 * np.outer(left.max(1), right.max(1)) / size > margin.clip(0))
+    if size < _FEWEST_FOR_A_TAIL or not len(rows):
+        return reaches
+    heaviest = np.where(is_bounded[:, None], _hill(right), np.inf)
     step = max(1, _MOST_PRODUCTS // size)
-    for start in range(0, len(rows) if tail > 4 else 0, step):
+    for start in range(0, len(rows), step):
         pairs = rows[start : start + step], columns[start : start + step]
         products = left[pairs[0]] * right[pairs[1]]
-        products.partition(size - tail - 1)
-        cutoff, largest = products[:, -tail - 1, None], products[:, -tail:]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            index = np.log(largest / cutoff).mean(1)
-            # A few draws far beyond all others are a tail too thinly sampled to measure.
-            index[largest.max(1) > tail * cutoff[:, 0]] = 1
-        reach = 10 ** np.minimum(index, 1) * largest.max(1) / size
+        index = np.minimum(_hill(products), heaviest[pairs])
+        reach = 10 ** np.minimum(index, 1) * products.max(1) / size
         reaches[pairs] = (index > HEAVY_TAIL) & (reach > margin[pairs])
     return reaches
+
+
+def _hill(rows: np.ndarray) -> np.ndarray:
+    """Return Hill's estimate of the Pareto index of each row of magnitudes."""
+    tail = int(np.sqrt(rows.shape[1]))
+    rows = np.partition(rows, -tail - 1)
+    cutoff, largest = rows[:, -tail - 1], rows[:, -tail:]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        index = np.log(largest / cutoff[:, None]).mean(1)
+    # A few draws far beyond all others are a tail too thinly sampled to measure.
+    return np.where(largest.max(1) > tail * cutoff, 1, index)

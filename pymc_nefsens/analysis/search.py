@@ -44,8 +44,6 @@ def _walk(probe: Callable[[float], Probe], start: float, scale: float) -> Side:
     A stride over which the weights change much is taken again in halves, so that a curve that
     turns back does not slip through it.
     """
-    from scipy.optimize import brentq
-
     here, stride, wall = start, scale / 16, None
     for _ in range(_MOST_PROBES):
         there = here + (stride if wall is None else min(stride, (wall - here) / 2, key=abs))
@@ -55,14 +53,7 @@ def _walk(probe: Callable[[float], Probe], start: float, scale: float) -> Side:
         elif abs(np.log(new.ess / last.ess)) > 1 and abs(there - here) > _FINEST * abs(scale):
             stride = (there - here) / 2
         elif np.sign(new.gap) != np.sign(last.gap):
-            # Pareto k is noisy, so a point in between may fail. That counts as being past the root.
-            def gap(value: float, beyond: float = new.gap) -> float:
-                return beyond if probe(value).problem else probe(value).gap
-
-            root = brentq(gap, here, there, xtol=1e-6 * abs(there - here))
-            if abs(probe(root).gap) <= probe(root).error + 1e-3 * abs(new.gap - last.gap):
-                return Side(root, is_root=True)
-            return Side(here, problem=probe(root).problem or "the weights are unreliable")
+            return _root_between(probe, here, there)
         else:
             here, stride = there, 1.5 * (there - here)
         # Near 0, where a scale ends, the next digits still matter.
@@ -72,3 +63,21 @@ def _walk(probe: Callable[[float], Probe], start: float, scale: float) -> Side:
         if abs(here - start) > _FARTHEST * abs(scale):
             break
     return Side(here, problem="nothing was tried" if wall is None else probe(wall).problem)
+
+
+def _root_between(probe: Callable[[float], Probe], here: float, there: float) -> Side:
+    """Find where the sign changes, be it in a jump, as when a discrete prior's bound moves."""
+    from scipy.optimize import brentq
+
+    tried = [there]
+
+    def gap(value: float) -> float:
+        tried.append(value)
+        # Pareto k is noisy, so a point in between may fail. That counts as being past the root.
+        return probe(there if probe(value).problem else value).gap
+
+    root = brentq(gap, here, there, xtol=1e-6 * abs(there - here))
+    past = [value for value in tried if np.sign(probe(value).gap) != np.sign(probe(here).gap)]
+    first = min(past, key=lambda value: abs(value - root))
+    problem = probe(first).problem
+    return Side(here, problem=problem) if problem else Side(first, is_root=True)

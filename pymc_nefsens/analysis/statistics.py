@@ -41,6 +41,13 @@ class Summary(NamedTuple):
         width = (self.quantile(0.975) - self.quantile(0.025)) / 3.92
         return np.where((width > 0) & (width < self.sd), width, self.sd)
 
+    @property
+    def is_two_valued(self) -> np.ndarray:
+        """Whether every draw is the least or the greatest, as an indicator's are."""
+        return ((self.ordered == self.ordered[:, :1]) | (self.ordered == self.ordered[:, -1:])).all(
+            1
+        )
+
     def quantile(self, prob: float) -> np.ndarray:
         """Interpolate between the sorted draws."""
         position = prob * (self.ordered.shape[1] - 1)

@@ -326,3 +326,13 @@ def test_the_search_closes_in_on_its_limit_whatever_the_strides():
         below, above = search(probe, 0.3, scale)
         assert below.end < 1e-6
         assert above.end == pytest.approx(0.95)
+
+
+def test_a_mean_can_jump_past_its_target():
+    """The mean is 7.5 while the bound is at least 15, and 7 below that."""
+    with pm.Model():
+        pm.DiscreteUniform("k", 0, 20)
+        idata = posterior(k=np.random.default_rng(0).integers(21, size=SIZE))
+        point = nef.tipping_point(idata, "k", 7.25, "k.upper")
+    assert point.value == pytest.approx(15)
+    assert point.mcse < 0.01

@@ -6,6 +6,7 @@ import xarray as xr
 import pymc_nefsens as nef
 from tests.analysis.exact_posteriors import (
     autoregressive,
+    means_fit,
     pick,
     posterior,
     rate_draws,
@@ -124,6 +125,16 @@ def test_quantities_that_support_no_verdict(quantity, options, cause):
     verdict, reason = judged(rate_draws(), "q", quantities={"q": quantity}, **options)
     assert verdict == "unreliable"
     assert cause in reason
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_extreme_quantiles_and_rare_events_are_no_heavy_tail(seed):
+    idata, model = means_fit(size=(4, 1000))
+    idata["posterior"]["mu"].values[:] = RNG(seed).normal([0.5, 1, 2], 0.5**0.5, (4, 1000, 3))
+    rare = {"low": lambda p: p["mu"] < p["mu"].quantile(0.015, ("chain", "draw"))}
+    for options in ({"stat": "quantile", "prob": 0.975}, {"quantities": rare}):
+        table = nef.summary(nef.sensitivity(idata, model=model, elementwise=True, **options))
+        assert "unreliable" not in set(table["verdict"])
 
 
 def test_a_heavy_tail_far_from_the_threshold_is_no_alarm():
