@@ -1,11 +1,11 @@
 """Whether labels that could not be made consistent switch in the draws."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from scipy.special import logsumexp
 
-from pymc_nefsens.graph.dependence import Values, factor_inputs
+from pymc_nefsens.graph.dependence import Values, factor_inputs, is_simplex
 from pymc_nefsens.labels.assignment import ambiguous, assign
 from pymc_nefsens.labels.methods import clustered
 from pymc_nefsens.labels.mixtures import Mixture
@@ -123,11 +123,20 @@ def _batches(mixture: Mixture, draws: Draws) -> Iterator[dict[str, np.ndarray]]:
             if size > 1 and number not in taken:
                 axes.setdefault(size, {}).setdefault(name, number)
     for size, numbers in axes.items():
+        if _are_weights(mixture, numbers):
+            continue
         for position in spaced(size, _MOST_BATCHES):
             yield {
                 name: np.indices(shapes[name])[number][None] == position
                 for name, number in numbers.items()
             }
+
+
+def _are_weights(mixture: Mixture, names: Iterable[str]) -> bool:
+    """Weights alone have no labels to switch, though a group with equal counts can swap them."""
+    if not mixture.terms:
+        return all(n in mixture.layout.shares or is_simplex(mixture.draws.model, n) for n in names)
+    return all(set(terms.component_inputs).isdisjoint(names) for terms in mixture.terms)
 
 
 def _summed_density(mixture: Mixture, values: Values) -> np.ndarray:

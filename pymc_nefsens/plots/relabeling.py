@@ -192,7 +192,7 @@ def _titles(row: _Row, wording: Wording) -> list[str]:
     rule = row.rule
     before, after = (rule[f"rhat_{stage}"] for stage in _STAGES)
     moved = f"{rule['n_permuted'] / rule['n_draws']:.0%} permuted"
-    if rule["ambiguous_share"] >= 0.005:
+    if rule["ambiguous_share"] > 0.005:
         moved += f", {rule['ambiguous_share']:.0%} ambiguous"
     rhats = [
         f" (largest R-hat {rhat:.2f})" if np.isfinite(rhat) else "" for rhat in (before, after)

@@ -180,3 +180,15 @@ def test_mixtures_that_share_only_weights_of_about_a_half():
             pm.NormalMixture(f"x_{name}", w, pm.Normal(name, 0, 30, shape=2), 1, observed=x)
             draws[name] = rng.permuted(fake.near(rng, centres, 0.2, SIZE), axis=-1)
     assert "labels of their own" in consistent_labels(tree(draws), model).doubts["b"]
+
+
+def test_groups_that_have_only_weights_of_their_own():
+    rng = np.random.default_rng(0)
+    truth = {"w": rng.dirichlet([2, 2, 2], (*SIZE, 4)), "mu": fake.near(rng, fake.MU, size=SIZE)}
+    order = fake.shuffles(rng, 3, SIZE)
+    idata = tree({"w": fake.along(truth["w"], order, 3), "mu": fake.along(truth["mu"], order)})
+    with pm.Model() as model:
+        w, mu = pm.Dirichlet("w", np.ones((4, 3))), pm.Normal("mu", 0, 9, shape=3)
+        pm.NormalMixture("x", w, mu, 1, observed=np.tile(fake.MU[:, None], 4))
+    fake.assert_draws(nef.relabel(idata, model=model), truth)
+    assert not consistent_labels(idata, model).doubts
