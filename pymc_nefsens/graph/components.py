@@ -20,9 +20,9 @@ from pymc_nefsens.densities import component_log_likelihood, is_always
 from pymc_nefsens.graph.dependence import (
     distribution_and_value,
     factor_graph,
-    probability,
     rebuilt,
 )
+from pymc_nefsens.graph.evaluation import log_density_graph
 from pymc_nefsens.random_variables import NEFRV, MixtureRV
 
 # Takes a distribution, and returns a graph with its batch axes and any number of further ones.
@@ -90,7 +90,7 @@ class Site:
     ) -> Variable:
         op = rv.owner.op
         if self.censored is None:
-            terms = probability(model, pm.logp, rv, value)
+            terms = log_density_graph(model, rv, value)
         else:
             mu, p, t = op.dist_params(rv.owner)
             arguments = op.family, value, mu[..., None], p[..., None], t, self.censored
@@ -98,9 +98,9 @@ class Site:
         lower, upper = bounds or _NO_BOUNDS
         if not is_always(upper, pt.inf):
             below = value - 1 if rv.dtype in discrete_types else value
-            terms = pt.where(value >= upper, probability(model, pm.logccdf, rv, below), terms)
+            terms = pt.where(value >= upper, log_density_graph(model, rv, below, pm.logccdf), terms)
         if not is_always(lower, -pt.inf):
-            terms = pt.where(value <= lower, probability(model, pm.logcdf, rv, value), terms)
+            terms = pt.where(value <= lower, log_density_graph(model, rv, value, pm.logcdf), terms)
         return terms
 
     def for_rows(self, model: pm.Model, columns: Mapping[str, Variable]) -> "Site":

@@ -1,6 +1,6 @@
 """Which variables each part of a model depends on, and those parts evaluated one at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pymc as pm
@@ -48,17 +48,6 @@ def factor_graph(model: pm.Model, name: str) -> Variable:
     if variable in model.potentials:
         return variable
     return log_density_graph(model, *distribution_and_value(model, variable))
-
-
-def probability(model: pm.Model, function: Callable, rv: Variable, value: Variable) -> Variable:
-    """Apply `pm.logp` or its like, so that the result still uses the model's own variables.
-
-    Left to itself, PyMC would clone them whenever it has to derive the density, as for censoring.
-    """
-    leaves = {variable: variable.type() for variable in model.basic_RVs}
-    *inputs, value = rebuilt(model, [*rv.owner.inputs, value], leaves)
-    graph = function(rv.owner.clone_with_new_inputs(inputs).outputs[rv.index], value)
-    return rebuilt(model, [graph], {leaf: variable for variable, leaf in leaves.items()})[0]
 
 
 def log_factor(model: pm.Model, name: str, values: Values) -> np.ndarray:

@@ -71,8 +71,10 @@ def over_draws(
     return evaluate
 
 
-def log_density_graph(model: pm.Model, distribution: Variable, value: Variable) -> Variable:
-    """Return `pm.logp` in terms of the model's own random variables.
+def log_density_graph(
+    model: pm.Model, distribution: Variable, value: Variable, function: Callable = pm.logp
+) -> Variable:
+    """Return `pm.logp`, or its like, in terms of the model's own random variables.
 
     Where PyMC derives a density, as for a random walk, it copies the graph. The copies of a value
     or a parent would be new random variables, and so these are hidden from it.
@@ -83,7 +85,7 @@ def log_density_graph(model: pm.Model, distribution: Variable, value: Variable) 
     copy = node.clone_with_new_inputs(inputs).outputs[distribution.index]
     # One of PyMC's optional rewrites reports a failure wherever a scale is not a constant.
     with pytensor.config.change_flags(on_opt_error="ignore"):
-        logp = pm.logp(copy, value, warn_rvs=False)
+        logp = function(copy, value, warn_rvs=False)
     return replaced([logp], {stand_in: rv for rv, stand_in in hidden.items()})[0]
 
 
