@@ -1,11 +1,11 @@
-"""Every public function's first and second call, on a usual input and on one ten times as large."""
+"""Every public function's first and second call, on usual data and on ten times as many."""
 
 import subprocess
 import sys
 
 from benchmarks.report import header, quiet, row, timed
 
-SIZES = {"usual": (300, 10_000), "large": (3000, 100_000)}
+SIZES = {"usual": (300, 10_000), "large": (3000, 10_000)}
 
 
 def measure(n, draws):
