@@ -15,7 +15,7 @@ lint: .venv/.developer
 	$(BIN)/mypy
 
 docs: .venv/.developer
-	$(BIN)/sphinx-build -W --keep-going docs build/site
+	$(BIN)/sphinx-build -q -W --keep-going docs build/site
 
 notebooks: .venv/.developer .venv/.fresh-cache
 	$(BIN)/jupyter-execute notebooks/*.ipynb

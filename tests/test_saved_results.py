@@ -1,0 +1,29 @@
+"""Files written in format 1 keep opening. Never regenerate them: add files for a new format."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+import pymc_nefsens as nef
+
+SAVED = Path(__file__).with_name("saved")
+
+
+def test_a_saved_sensitivity_is_tabulated():
+    sens = xr.load_datatree(SAVED / "sensitivity_format_1.nc")
+    table = nef.summary(sens, round_to="none")
+    stored = sens["derivative"]["mu"].sel(cluster=1, hyperparameter="mu.mu0")
+    assert len(table) == 12
+    assert table.loc[("mu[1]", "mu.mu0"), "derivative"] == stored
+
+
+def test_saved_draws_keep_their_labels():
+    idata = xr.load_datatree(SAVED / "draws_format_1.nc")
+    with nef.mixture_model([0, 1, 2, 3, 4, 6], nef.families.Poisson(), 2, m=1, mu0=4):
+        sens = nef.sensitivity(idata)
+    # Ordering instead of the recorded "kl" labels would move some draws, and so these means.
+    assert idata["relabeling"].attrs["method"] == "kl"
+    for name in ("w", "mu"):
+        saved = idata["posterior"][name].mean(["chain", "draw"])
+        np.testing.assert_allclose(sens["estimate"][name], saved, 1e-12)
