@@ -119,7 +119,7 @@ def test_large_whole_numbers_stay_whole():
 
 
 def test_missing_values_in_a_model_by_hand_are_imputed():
-    with pm.Model() as model, pytest.warns(pm.ImputationWarning):
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
         nef.NEF("y", nef.families.Poisson(), 2.0, observed=pd.Series([1, None, 3], dtype="Int64"))
     assert model.compile_logp(mode="FAST_COMPILE")({"y_unobserved": [0]}) == pytest.approx(
         np.log(8 / 3) - 6
