@@ -6,7 +6,6 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -22,6 +21,7 @@ from pymc_nefsens.analysis.other_priors import (
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.selection import Catalogue
 from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.executors import call_each
 from pymc_nefsens.graph.conjugate import read_conjugate_mixture
 from pymc_nefsens.graph.rebuilding import changed_model
 from pymc_nefsens.graph.scores import log_density
@@ -57,14 +57,10 @@ def _fits(
     if executor is None or read_conjugate_mixture(models[0]):
         yield from (sample(model=m, random_seed=s, executor=executor, **options) for m, s in jobs)
         return
-    # A worker may not start processes, and the standard pickle cannot carry a model.
+    # A worker may not start processes.
     options = {"cores": 1} | options
     tasks = [partial(sample, model=m, random_seed=s, **options) for m, s in jobs]
-    yield from executor.map(_call_pickled, [cloudpickle.dumps(task) for task in tasks])
-
-
-def _call_pickled(task: bytes) -> xr.DataTree:
-    return cloudpickle.loads(task)()
+    yield from call_each(executor, tasks)
 
 
 def _estimates(

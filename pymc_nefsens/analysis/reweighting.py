@@ -23,6 +23,7 @@ from pymc_nefsens.analysis.other_priors import (
 from pymc_nefsens.analysis.quantities import Functions, Quantities
 from pymc_nefsens.analysis.selection import Catalogue
 from pymc_nefsens.analysis.table import FORMAT_VERSION
+from pymc_nefsens.executors import require_executor
 from pymc_nefsens.inputs import finite_numbers
 
 _SHOWN_SETTINGS = 5
@@ -94,8 +95,7 @@ def reweight(
     model = pm.modelcontext(model)
     if not isinstance(settings, Mapping) or not settings:
         raise ValueError(f"settings must map hyperparameters to lists of values, not {settings!r}.")
-    if executor is not None and not isinstance(executor, Executor):
-        raise TypeError(f"executor must be a concurrent.futures.Executor, but it is {executor!r}.")
+    require_executor(executor)
     catalogue = Catalogue(model, list(settings))
     rows = _read_settings(catalogue, settings)
     asked = Quantities(Fit(idata, model, coords), var_names, filter_vars, coords, quantities)

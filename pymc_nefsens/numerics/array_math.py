@@ -9,7 +9,6 @@ from numpy import (
     arctan,
     cos,
     exp,
-    expm1,
     log,
     log1p,
     maximum,

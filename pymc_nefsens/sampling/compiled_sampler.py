@@ -13,8 +13,8 @@ from threadpoolctl import ThreadpoolController
 
 from pymc_nefsens.graph.conjugate import ConjugateMixture
 from pymc_nefsens.sampling.convergence import convergence_problems
-from pymc_nefsens.sampling.evaluation import as_points
-from pymc_nefsens.sampling.posterior import Posterior, U, prepare
+from pymc_nefsens.sampling.evaluation import as_points, in_order
+from pymc_nefsens.sampling.posterior import Posterior, prepare
 from pymc_nefsens.sampling.result import as_datatree
 from pymc_nefsens.sampling.running import Job, run_elsewhere, run_here, spawn
 from pymc_nefsens.sampling.tuning import Tuner
@@ -75,4 +75,4 @@ def _draw(posterior: Posterior, run: Run, map_: Callable) -> np.ndarray:
 def _some_points(logs: np.ndarray) -> np.ndarray:
     flat = logs.reshape(2, -1, logs.shape[-1])
     some = flat[:, :: 1 + flat.shape[1] // _CHECKED_DRAWS]
-    return as_points(np.take_along_axis(some, some[[U]].argsort(), -1).swapaxes(1, 2))
+    return as_points(in_order(some).swapaxes(1, 2))

@@ -79,10 +79,8 @@ class Compressor:
         if total_draws * cost < _WORTHWHILE or posterior.rows.shape[1] < 30 + 10 * posterior.k:
             self.sizes = []
 
-    def holds_at(self, points: np.ndarray) -> bool:
+    def _holds_at(self, points: np.ndarray) -> bool:
         """Tell whether the summary is right at some typical points, and at the extreme ones."""
-        if self.summary is self.posterior.rows:
-            return True
         typical = np.linspace(0, points.shape[1] - 1, _CHECKS).astype(int)
         chosen = np.concatenate([typical, points.argmin(1), points.argmax(1)])
         parameters, _ = as_parameters(self.posterior, points[:, chosen])
@@ -94,9 +92,11 @@ class Compressor:
 
     def covering(self, points: np.ndarray, terms: Terms, rng: np.random.Generator) -> np.ndarray:
         """Return rows whose likelihood is right at and around the points: all, if need be."""
-        if self.summary is not self.posterior.rows and self.holds_at(points):
+        if self.summary is not self.posterior.rows and self._holds_at(points):
             return self.summary
         self.summary = self.posterior.rows
+        if not self.sizes:
+            return self.summary
         wide = widened(terms)
         probes = np.concatenate([points[:, points.argmin(1)], points[:, points.argmax(1)]], axis=1)
         exact = np.empty(0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_nefsens.diagnostics import MAX_RHAT, MIN_ESS_PER_CHAIN, mixing
-from pymc_nefsens.sampling.posterior import U
+from pymc_nefsens.sampling.evaluation import in_order
 
 _QUICK_DRAWS = 2400
 _MORE = "See https://arxiv.org/abs/1903.08008 for details."
@@ -23,7 +23,7 @@ def convergence_problems(logs: np.ndarray, exchangeable: bool) -> list[str]:
         some = logs[:, :, ::stride]
         if not exchangeable:
             # Labels that switch freely would hide a fault, so the sorted draws are checked too.
-            some = np.concatenate([some, np.take_along_axis(some, some[[U]].argsort(), -1)])
+            some = np.concatenate([some, in_order(some)])
         rhat, ess = mixing(np.moveaxis(some, 0, -1), keep=None)
         if rhat.max() <= MAX_RHAT and ess.min() >= MIN_ESS_PER_CHAIN * chains:
             return []

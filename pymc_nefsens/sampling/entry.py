@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.executors import require_executor
 from pymc_nefsens.graph.conjugate import read_conjugate_mixture
 from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.labels.relabeling import consistent_labels
@@ -92,11 +93,7 @@ def sample(
     cores = min(chains, os.cpu_count() or 1) if cores is None else whole_number(cores, "cores", 1)
     draws = None if draws is None else whole_number(draws, "draws", least=1)
     tune = None if tune is None else whole_number(tune, "tune", least=0)
-    if executor is not None and not isinstance(executor, Executor):
-        raise TypeError(
-            "executor must be a concurrent.futures.Executor, such as client.get_executor(), "
-            f"but it is a {type(executor).__name__}."
-        )
+    require_executor(executor)
     mixture = read_conjugate_mixture(model)
     options: dict[str, Any] = {
         "chains": chains,

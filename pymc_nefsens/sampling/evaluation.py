@@ -23,6 +23,11 @@ from pymc_nefsens.sampling.proposal import Proposal, draw_points, expand, term_d
 _NANOSECONDS_PER_TASK = 3e6
 
 
+def in_order(logs: np.ndarray) -> np.ndarray:
+    """Sort draws of the shape (field, ..., component) by their means."""
+    return np.take_along_axis(logs, logs[[U]].argsort(), -1)
+
+
 def as_points(parameters: np.ndarray) -> np.ndarray:
     """Return the coordinates for ordered parameters of the shape (field, component, ...)."""
     log_w = parameters[LOG_W]

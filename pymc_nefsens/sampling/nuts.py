@@ -1,14 +1,15 @@
 """Handing a model to `pm.sample`, so that its draws serve as well as the compiled sampler's."""
 
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.stats.convergence import run_convergence_checks
 
+from pymc_nefsens.executors import call_each
 from pymc_nefsens.graph.evaluation import free_shapes
 from pymc_nefsens.limits import require_storable
 
@@ -34,18 +35,13 @@ def sample_with_pymc(
     else:
         # One task, since PyMC seeds chains by their place in a run. A worker may not fork.
         options |= {"cores": 1, "progressbar": False}
-        idata = executor.submit(_sample_pickled, cloudpickle.dumps((model, options))).result()
+        [idata] = call_each(executor, [partial(pm.sample, model=model, **options)])
     return idata if asked.get("include_transformed") else _set_transformed_aside(idata, model)
 
 
 def nuts_problems(idata: xr.DataTree, model: pm.Model) -> list[str]:
     """Run PyMC's checks, which it skips itself when nutpie samples."""
     return [warning.message for warning in run_convergence_checks(idata, model)]
-
-
-def _sample_pickled(pickled: bytes) -> xr.DataTree:
-    model, options = cloudpickle.loads(pickled)
-    return pm.sample(model=model, **options)
 
 
 def _set_transformed_aside(idata: xr.DataTree, model: pm.Model) -> xr.DataTree:
