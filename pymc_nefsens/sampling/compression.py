@@ -157,7 +157,10 @@ def _sparse_fit(design: np.ndarray, wanted: np.ndarray, limit: float) -> np.ndar
     while np.sqrt(np.mean(residual**2)) > limit:
         tried = np.union1d(chosen, np.argsort(design @ residual)[-2 - chosen.size // 3 :])
         # SciPy alone would go on to machine precision, with three times as many rows.
-        fitted, norm = nnls(design[tried].T, wanted, maxiter=50 * tried.size)
+        try:
+            fitted, norm = nnls(design[tried].T, wanted, maxiter=50 * tried.size)
+        except RuntimeError:  # It did not converge. The caller checks the fit so far.
+            break
         if norm > (1 - 1e-6) * np.linalg.norm(residual):
             break
         chosen, weights = tried[fitted > 0], fitted[fitted > 0]

@@ -247,3 +247,17 @@ def test_the_tail_of_an_emptying_component_is_visited():
     for seed in range(5):
         mu = nef.sample(model=model, random_seed=seed, progressbar=False)["posterior"]["mu"]
         assert mixing((mu.values[..., 0] < 0.3) * 1.0, keep=None).ess > 4000
+
+
+def test_all_rows_are_used_if_no_summary_can_be_fitted(monkeypatch):
+    failures = []
+
+    def never_converges(*args, **kwargs):
+        failures.append(args)
+        raise RuntimeError("Maximum number of iterations reached.")
+
+    monkeypatch.setattr("scipy.optimize.nnls", never_converges)
+    x = np.random.default_rng(0).normal([0, 30], 1, (500, 2))
+    mu = fit(nef.mixture_model(x.ravel(), nef.families.Normal(1), 2, 1e-9, 0))["posterior"]["mu"]
+    assert failures
+    assert_mean(mu, x.mean(0))
