@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import find_constants, find_observations
 
 from pymc_nefsens.graph.evaluation import free_shapes
+from pymc_nefsens.stored_data import require_same_data
 
 SAMPLE_DIMS = ("chain", "draw")
 BLOCK_BYTES = 2**23
@@ -55,8 +55,7 @@ def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
             )
         if draws.chunks is None:
             _require_finite(name, draws.values)
-    _require_same_data(idata, "observed_data", find_observations(model))
-    _require_same_data(idata, "constant_data", find_constants(model))
+    require_same_data(idata, model)
     return posterior
 
 
@@ -141,24 +140,4 @@ def _require_finite(name: str, draws: np.ndarray, chain: int = 0, draw: int = 0)
         raise ValueError(
             f"The draws of {name!r} hold {draws[tuple(position)]}, first in chain "
             f"{chain + position[0]} at draw {draw + position[1]}."
-        )
-
-
-def _require_same_data(idata: xr.DataTree, group: str, current: dict[str, np.ndarray]) -> None:
-    if group not in idata.children:
-        return
-    for name, stored in idata[group].data_vars.items():
-        if name not in current or stored.dtype.kind not in "biuf":
-            continue
-        then, now = stored.values.ravel(), np.ravel(current[name])
-        if then.size != now.size:
-            detail = f"{now.size} values in the model and {then.size} in idata.{group}"
-        elif (differs := ~np.isclose(then, now, rtol=1e-6, atol=0, equal_nan=True)).any():
-            i = differs.argmax()
-            detail = f"{now[i]} at position {i} in the model and {then[i]} in idata.{group}"
-        else:
-            continue
-        raise ValueError(
-            f"The draws do not belong to the model: {name!r} has {detail}. If pm.set_data changed "
-            "it since sampling, set it back."
         )
