@@ -82,7 +82,7 @@ def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
         elif data.name in named_data or (is_plain and data.dtype.startswith("float")):
             counted.add(data)
             if data in indirect or direct[data] != 1:
-                placeholder = pt.tensor(data.name, dtype="float64", shape=data.type.shape)
+                placeholder = _placeholder(data.name, data.type.shape)
                 kinds = {a.kind for a in variable if a.given is data}
                 kind = kinds.pop() if len(kinds) == 1 else Kind.REAL
                 found.sources[data.name] = Source(data.name, data, placeholder, kind)
@@ -140,7 +140,7 @@ def _add_argument(
         found.sources[name] = _source(name, variable, argument)
     elif given.ndim == 0 and _is_split(model, variable):
         both = [argument, *(a for a in other_half if a.name == argument.name)]
-        found.sources[name] = Source(name, given, pt.dscalar(name), argument.kind, both)
+        found.sources[name] = Source(name, given, _placeholder(name, ()), argument.kind, both)
     else:
         found.unreachable[name] = (
             "It is an array that imputation has split between the observed and the missing values. "
@@ -158,10 +158,15 @@ def _source(name: str, variable: str, argument: Argument) -> Source:
         shape = argument.given.type.shape
     else:
         shape = spread_shape(argument, *(v.type.shape for v in shape_from))
-    placeholder = pt.tensor(name, dtype="float64", shape=shape)
+    placeholder = _placeholder(name, shape)
     return Source(
         name, argument.given, placeholder, argument.kind, [argument], variable, bool(shape_from)
     )
+
+
+def _placeholder(name: str, shape: tuple[int | None, ...]) -> Variable:
+    # `pt.tensor` would try to read a name such as "1|g_sigma" as a dtype, and fail.
+    return pt.TensorType("float64", shape)(name)
 
 
 def spread_over(argument: Argument) -> tuple[Variable, Variable] | None:

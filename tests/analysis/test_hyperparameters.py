@@ -155,3 +155,20 @@ def test_what_describes_the_observations_is_not_offered():
     with nef.mixture_model([1, 2, 9], nef.families.Exponential(), 2, 1.0, 3.0, **columns):
         pm.Binomial("hits", pm.Data("trials", [5.0, 6.0]), 0.5, observed=[1, 2])
         assert not left_out()
+
+
+@pytest.mark.parametrize("name", ["1|g_sigma", "2_sigma", "C(g, Sum)", "x.1", "b[0]", "float64"])
+def test_any_name_serves_for_a_variable_data_or_potential(name):
+    """The precisions add up to 2, and each prior's mean has half of the weight in its variable."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal(name, 1, 1), 1, observed=3.0)
+        with pm.Model(name):
+            centre = pm.Data(name, 1.0)
+            pm.Potential(f"{name} prior", -((pm.Normal("v", 3, 1) - centre) ** 2) / 2)
+    draws = np.random.default_rng(0).normal(2, 0.5**0.5, (2, 2, 4000))
+    idata = posterior(**{name: draws[0], f"{name}::v": draws[1]})
+    for variable, number in ((name, f"{name}.mu"), (f"{name}::v", f"{name}::{name}")):
+        slopes = nef.sensitivity(idata, model=model, hyperparameters=number)["derivative"]
+        assert slopes[variable].item() == pytest.approx(0.5, abs=0.03)
+        moved = nef.reweight(idata, {number: [1.2]}, model=model)["estimate"]
+        assert moved[variable].item() == pytest.approx(2.1, abs=0.03)
