@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from pymc_nefsens.analysis import weights
 from pymc_nefsens.analysis.columns import Columns
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
 from pymc_nefsens.draws import Block
 from pymc_nefsens.graph.scores import element_scores, log_density, scores
+from pymc_nefsens.graph.signatures import Kind
 from pymc_nefsens.graph.sources import Source
 from pymc_nefsens.graph.terms import Term
 
@@ -38,6 +40,8 @@ def score_table(fit: Fit, catalogue: Catalogue, chosen: Sequence[Hyperparameter]
             logp, *gradients = scores(fit.model, term, sources, block.values, catalogue.values)
             unusable = np.where(usable_draws(fit, catalogue, term, block, logp), 0, np.nan)
             for source, gradient in zip(sources, gradients, strict=True):
+                if source.kind is Kind.SIMPLEX:
+                    gradient = weights.slopes(catalogue.values[source], gradient)
                 result[summed[source]] += sums[source] @ gradient.reshape(size, -1).T + unusable
             for source in (source for source in term.sources if source in by_element):
                 arguments = source, np.ones(()), block.values, catalogue.values

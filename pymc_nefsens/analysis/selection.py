@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pymc as pm
 
+from pymc_nefsens.analysis import weights
 from pymc_nefsens.analysis.names import element_names, unknown_name
 from pymc_nefsens.graph.evaluation import free_shapes
 from pymc_nefsens.graph.lowering import plain_model
@@ -17,6 +18,10 @@ from pymc_nefsens.graph.terms import parametrise
 #: Arrays with more distinct entries than this are more likely data than choices.
 MOST_ENTRIES = 1000
 MOST_MATRIX_ENTRIES = 100
+
+
+class InvalidSettingError(ValueError):
+    """A value lies outside what the distribution allows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +51,7 @@ class Hyperparameter:
     @property
     def is_certain(self) -> bool:
         """Whether this is a probability at the end of its range."""
-        ends = {Kind.PROBABILITY: (0, 1), Kind.SIMPLEX: (0,)}
-        return self.value in ends.get(self.source.kind, ())
+        return self.source.kind in (Kind.PROBABILITY, Kind.SIMPLEX) and self.value in (0, 1)
 
 
 class Catalogue:
@@ -67,6 +71,12 @@ class Catalogue:
             source: np.broadcast_to(value, full_shape(model, source)) if source.is_spread else value
             for source, value in self.given.items()
         }
+        for source, value in self.values.items():
+            if source.kind is Kind.SIMPLEX and value.ndim:
+                # Equal weights may have been typed as one number, as in `pt.full(3, 1 / 3)`.
+                given = self.given[source] * np.ones(value.shape[-1])
+                self.given[source] = given / given.sum(-1, keepdims=True)
+                self.values[source] = np.broadcast_to(self.given[source], value.shape)
 
     def defaults(self, elementwise: bool = False) -> tuple[list[Hyperparameter], dict[str, str]]:
         """Return what is varied unless the user chooses, and why each of the rest is not."""
@@ -182,10 +192,25 @@ class Catalogue:
         return f"It has {size:,} entries. Name it in hyperparameters= to vary each of them."
 
     def changed(self, settings: dict[Hyperparameter, float]) -> dict[Source, np.ndarray]:
-        """Return the new values of the placeholders that some settings change."""
-        changes = {h.source: np.array(self.values[h.source]) for h in settings}
-        for hyperparameter, value in settings.items():
-            changes[hyperparameter.source].flat[hyperparameter.entries] = value
+        """Return the new values of the placeholders that some settings change.
+
+        Weights that are set take their values, and the others share the rest in proportion.
+        """
+        changes = {}
+        for source in dict.fromkeys(h.source for h, value in settings.items() if value != h.value):
+            own = {h: value for h, value in settings.items() if h.source is source}
+            new = np.array(self.values[source])
+            is_set = np.zeros(new.shape, bool)
+            for hyperparameter, value in own.items():
+                new.flat[hyperparameter.entries] = value
+                is_set.flat[hyperparameter.entries] = True
+            try:
+                changes[source] = (
+                    weights.completed(new, is_set) if source.kind is Kind.SIMPLEX else new
+                )
+            except ValueError as error:
+                shown = ", ".join(f"{h.name}={value:.6g}" for h, value in own.items())
+                raise InvalidSettingError(f"{shown} is not valid: {error}.") from None
         return changes
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.information import exact_information
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
+from pymc_nefsens.analysis.weights import direction as direction_of_weight
 from pymc_nefsens.graph import scores
+from pymc_nefsens.graph.signatures import Kind
 from pymc_nefsens.graph.terms import Term
 
 # How much work a step may take: numbers held at once, and draws of a prior and of its parents.
@@ -113,6 +115,8 @@ def _numerical(
     """Find the variance of the score under the prior, for each element and draw of the parents."""
     source, shape = group[0].source, catalogue.shapes[term.name]
     value, batch = catalogue.values[source], shape[: term.batch_ndim]
+    # The slope of the logarithm of a weight of 0 would be NaN.
+    values = catalogue.values | ({source: value + 1e-300} if source.kind is Kind.SIMPLEX else {})
     repeats, freedom, is_series = scores.elements(fit.model, term, source)
     # Where each element has entries of its own, one direction serves all elements.
     rows = np.prod(batch, dtype=int) if source.is_spread else 1
@@ -134,10 +138,12 @@ def _numerical(
     for parents, own, weights in _prior_points(fit, catalogue, term, len(variances), most):
         for place, found in variances.items():
             direction = np.isin(np.arange(value.size) % core, place).reshape(value.shape)
+            if source.kind is Kind.SIMPLEX:
+                direction = direction_of_weight(value, direction)
             logp, slopes = (
                 array.reshape(len(array), -1)
                 for array in scores.element_scores(
-                    fit.model, term, source, direction, {term.name: own}, catalogue.values, parents
+                    fit.model, term, source, direction, {term.name: own}, values, parents
                 )
             )
             variance = _variance(slopes) if weights is None else _integral(logp, slopes, weights)

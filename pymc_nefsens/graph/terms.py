@@ -12,7 +12,7 @@ from pymc_nefsens.graph.edges import Edges, find_edges, interval
 from pymc_nefsens.graph.evaluation import log_density_graph, remembered
 from pymc_nefsens.graph.gradients import gradients, with_true_gradients
 from pymc_nefsens.graph.rebuilding import Rebuilder
-from pymc_nefsens.graph.signatures import is_distribution, law, parameters
+from pymc_nefsens.graph.signatures import Kind, is_distribution, law, parameters
 from pymc_nefsens.graph.smoothness import upstream
 from pymc_nefsens.graph.sources import Source, find_sources
 
@@ -110,6 +110,9 @@ def _build(model: pm.Model, named_data: frozenset[str]) -> Parametrised:
                 source.is_settable = False
     for source in data:
         _describe_data(model, source, result)
+        given_to = [a for own in found.arguments.values() for a in own if a.given is source.given]
+        if source.given.ndim and any(argument.kind is Kind.SIMPLEX for argument in given_to):
+            source.kind = Kind.SIMPLEX
     return result
 
 
