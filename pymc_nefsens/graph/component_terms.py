@@ -60,7 +60,8 @@ class Terms:
         self, key: object, graphs: Callable[[], list], values: Values
     ) -> list[np.ndarray]:
         model = self.model
-        return remembered(model, (self.name, key), lambda: over_draws(model, graphs()))(values)
+        key = "mixture", self.name, key
+        return remembered(model, key, lambda: over_draws(model, graphs()))(values)
 
     def log_weights(self, values: Values) -> np.ndarray:
         """Return the logarithms of the weights."""
@@ -191,8 +192,8 @@ class Terms:
             inputs = [*leaves.values(), *changes.values()]
             return over_draws(model, rebuilt(model, graphs, changes), inputs)
 
-        function = remembered(model, (self.name, self.k, *columns, None, *data), build)
-
+        key = "new rows", self.name, self.k, tuple(columns), tuple(data)
+        function = remembered(model, key, build)
         size = len(columns["x"])
 
         def log_terms(values: Values, rows: int = size) -> np.ndarray:

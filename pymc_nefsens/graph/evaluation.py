@@ -23,6 +23,7 @@ _MEMORY: WeakKeyDictionary[pm.Model, tuple[list, dict]] = WeakKeyDictionary()
 def remembered[T](model: pm.Model, key: Hashable, build: Callable[[], T]) -> T:
     """Return `build()`, calling it once per key for as long as the model keeps its variables.
 
+    Each module has its own keys, so a user's name in one cannot pass for a word in another's.
     What is built must not hold the model, which would then never be freed, nor the current values
     of its `pm.Data`, which may change.
     """
@@ -31,6 +32,7 @@ def remembered[T](model: pm.Model, key: Hashable, build: Callable[[], T]) -> T:
     if list(map(id, known)) != list(map(id, variables)):
         entries = {}
     _MEMORY[model] = variables, entries
+    key = build.__module__, key
     if key not in entries:
         entries[key] = build()
     return entries[key]

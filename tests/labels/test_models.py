@@ -206,3 +206,21 @@ def test_variables_made_with_pymc_dims():
     assert_draws(nef.relabel(idata, model=model), truth)
     assert_draws(consistent_labels(idata, model).idata, truth)
     np.testing.assert_array_equal(nef.membership(idata, model=model).values.argmax(1), fake.Z)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("factor", "weights", "value", "counts"),
+        ("derived", "rows", "event", "densities"),
+        ("C(g, Sum)", "1|g", "2_mu", "a::b [c]"),
+    ],
+)
+def test_any_name_is_a_name(names):
+    _, truth, scrambled = fake.batched()
+    with pm.Model() as model:
+        w, mu = pm.Dirichlet(names[1], np.ones(3)), pm.Normal(names[2], 0, 10, shape=3)
+        pm.NormalMixture(names[0], w, mu, pm.HalfNormal(names[3], 5, shape=3), observed=X)
+    truth, scrambled = (dict(zip(names[1:], d.values(), strict=True)) for d in (truth, scrambled))
+    assert_draws(nef.relabel(tree(scrambled), model=model, by=names[2]), truth)
+    assert (nef.membership(tree(scrambled), model=model).values.argmax(1) == fake.Z).all()
