@@ -8,12 +8,14 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.coordinates import SAMPLE_DIMS, in_model_order, same_draws, tree_in_model_order
+from pymc_nefsens.graph.dependence import constrained, transformed_names
 from pymc_nefsens.graph.evaluation import free_shapes
 from pymc_nefsens.stored_data import require_same_data
 
-SAMPLE_DIMS = ("chain", "draw")
 BLOCK_BYTES = 2**23
 _LOADED_BYTES = 2**27
+_DATA_GROUPS = ("observed_data", "constant_data")
 
 
 class Block(NamedTuple):
@@ -25,9 +27,10 @@ class Block(NamedTuple):
 
 
 def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
-    """Return the posterior group with `chain` and `draw` first, if it can be the model's.
+    """Return the posterior group, if it can be the model's.
 
-    Nothing is copied, and Dask arrays stay lazy: `blocks` checks their values as it loads them.
+    `chain` and `draw` come first, and then the model's dimensions and labels in the model's order.
+    Dask arrays stay lazy: `blocks` checks their values as it loads them.
     """
     if not isinstance(idata, xr.DataTree):
         raise TypeError(
@@ -39,7 +42,7 @@ def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
     for dim in SAMPLE_DIMS:
         if not posterior.sizes.get(dim):
             raise ValueError(f"The posterior needs a dimension {dim!r} that is not empty.")
-    posterior = posterior.transpose(*SAMPLE_DIMS, ...)
+    posterior = in_model_order(posterior.transpose(*SAMPLE_DIMS, ...), model, strict=True)
 
     for name, shape in free_shapes(model).items():
         if name not in posterior.data_vars:
@@ -55,29 +58,47 @@ def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
             )
         if draws.chunks is None:
             _require_finite(name, draws.values)
-    require_same_data(idata, model)
+    require_same_data(tree_in_model_order(idata, model, _DATA_GROUPS), model)
     return posterior
 
 
 def read_unconstrained(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
     """Return the transformed values, such as `w_simplex__`, that came with the draws.
 
-    They stay exact where a draw has rounded onto the edge of its space. A stored group counts only
-    if it covers the posterior's chains and draws, since the posterior may have been thinned alone.
+    They stay exact where a draw has rounded onto the edge of its space. They count only if they
+    cover the posterior's chains and draws and agree with them, since the posterior may have been
+    thinned, renumbered or reordered alone.
     """
     posterior = idata["posterior"].to_dataset()
-    names = {value.name for value in model.value_vars} - {rv.name for rv in model.free_RVs}
+    names = transformed_names(model)
     found: dict[str, xr.Variable] = {}
     for group in ("unconstrained_posterior", "posterior"):
-        if group not in idata.children:
+        if group not in idata.children or set(names.values()).isdisjoint(idata[group].data_vars):
             continue
-        stored = idata[group].to_dataset()
-        if any(not stored[dim].equals(posterior[dim]) for dim in SAMPLE_DIMS):
-            if not all(np.isin(posterior[dim], stored[dim]).all() for dim in SAMPLE_DIMS):
-                continue
-            stored = stored.sel({dim: posterior[dim] for dim in SAMPLE_DIMS})
-        found |= {name: stored.variables[name] for name in names if name in stored}
-    return xr.Dataset(found).transpose(*SAMPLE_DIMS, ..., missing_dims="ignore")
+        if (stored := same_draws(idata[group].to_dataset(), posterior)) is not None:
+            stored = in_model_order(stored.transpose(*SAMPLE_DIMS, ...), model)
+            found |= {name: stored.variables[name] for name in names.values() if name in stored}
+    if not found:
+        return xr.Dataset()
+    posterior = in_model_order(posterior.transpose(*SAMPLE_DIMS, ...), model)
+    variables = {rv.name: posterior.variables[rv.name] for rv in model.free_RVs} | found
+    ends = in_memory(xr.Dataset(variables).isel(draw=[0, -1]))
+    values = {str(name): v.values.reshape(-1, *v.shape[2:]) for name, v in ends.items()}
+    return xr.Dataset(
+        {
+            other: found[other]
+            for name, other in names.items()
+            if other in found and _transforms_back(model, name, values)
+        }
+    )
+
+
+def _transforms_back(model: pm.Model, name: str, values: dict[str, np.ndarray]) -> bool:
+    """Tell whether a variable's transformed values give its draws, to single precision."""
+    draws, rebuilt = values[name], constrained(model, name, values)
+    return draws.shape == rebuilt.shape and np.allclose(
+        rebuilt, draws, rtol=1e-4, atol=1e-5 * np.abs(draws).max(initial=0)
+    )
 
 
 def blocks(

@@ -9,7 +9,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.transforms import SimplexTransform
 from pytensor.graph import Variable, ancestors
 
-from pymc_nefsens.graph.evaluation import log_density_graph, over_draws, remembered
+from pymc_nefsens.graph.evaluation import DrawFunction, log_density_graph, over_draws, remembered
 from pymc_nefsens.graph.rebuilding import Rebuilder
 
 type Values = Mapping[str, np.ndarray]
@@ -95,6 +95,17 @@ def derived(model: pm.Model, name: str, values: Values) -> np.ndarray:
         return _transformed(model, model.values_to_rvs[_value_variable(model, name)])
 
     return remembered(model, ("derived", name), lambda: over_draws(model, [graph()]))(values)[0]
+
+
+def constrained(model: pm.Model, name: str, values: Values) -> np.ndarray:
+    """Compute a free variable from its transformed values, for each draw."""
+
+    def build() -> DrawFunction:
+        rv = model.named_vars[name]
+        transform, value = model.rvs_to_transforms[rv], model.rvs_to_values[rv]
+        return over_draws(model, [transform.backward(value, *rv.owner.inputs)])
+
+    return remembered(model, ("constrained", name), build)(values)[0]
 
 
 def rebuilt(

@@ -1,13 +1,13 @@
 """Moving everything that depends on the labels, in every group that is tied to the posterior."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
-from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.coordinates import SAMPLE_DIMS, same_draws
 from pymc_nefsens.graph.dependence import (
     Values,
     derived,
@@ -18,7 +18,7 @@ from pymc_nefsens.graph.dependence import (
 from pymc_nefsens.labels.layout import Axis, Layout
 from pymc_nefsens.labels.mixtures import Mixture
 from pymc_nefsens.labels.permutations import gathered, identity, members
-from pymc_nefsens.labels.record import aligned, with_values
+from pymc_nefsens.labels.record import with_values
 from pymc_nefsens.labels.subsets import flat, length, picked
 
 
@@ -62,13 +62,18 @@ class Mover:
                 ways = [way for way, m in zip(ways, moved, strict=True) if is_close(m, after)]
         return ways[0] if ways else None
 
-    def _by_dimension(self, name: str, variable: xr.Variable) -> Layout:
+    @cached_property
+    def dims(self) -> dict[Hashable, tuple[int, ...]]:
+        """The posterior's dimensions that run over components, with the one at each position."""
         posterior = self.mixture.draws.posterior
-        owners = {
-            posterior.variables[each].dims[2 + axis.number]: axis.owners
-            for each, axes in self.layout.axes.items()
+        return {
+            posterior.variables[name].dims[2 + axis.number]: axis.owners
+            for name, axes in self.layout.axes.items()
             for axis in axes
         }
+
+    def _by_dimension(self, name: str, variable: xr.Variable) -> Layout:
+        owners = self.dims
         dims = [dim for dim in variable.dims if dim not in SAMPLE_DIMS]
         axes = tuple(
             Axis(number, owners[dim])
@@ -196,12 +201,16 @@ def moved_groups(
         if name in changed or not (names := mover.depends_on_labels(group)):
             continue
         positions = np.arange(mixture.draws.size).reshape(mixture.draws.shape)
-        coords = {dim: posterior.get_index(dim) for dim in SAMPLE_DIMS}
+        coords = {dim: posterior.indexes[dim] for dim in SAMPLE_DIMS if dim in posterior.indexes}
         table = xr.Dataset({"at": (SAMPLE_DIMS, positions)}, coords)
         # Either of the two may have been thinned alone.
-        if (found := aligned(table, group)) is None and (cut := aligned(group, table)) is not None:
+        found = same_draws(table, group)
+        if found is None and (cut := same_draws(group, table)) is not None:
             found, group = table, cut
-        if found is None:
+        lacks_components = any(
+            group.sizes.get(dim, len(owners)) != len(owners) for dim, owners in mover.dims.items()
+        )
+        if found is None or lacks_components:
             changed[name] = dropped(group, names, name)
             continue
         at = np.s_[:] if found["at"].values is positions else found["at"].values.ravel()

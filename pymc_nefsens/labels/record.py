@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from pymc_nefsens.coordinates import SAMPLE_DIMS, same_draws
 from pymc_nefsens.diagnostics import mixing
-from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.graph.dependence import Values
 from pymc_nefsens.labels.costs import Reference
 from pymc_nefsens.labels.layout import Layout
@@ -116,23 +116,9 @@ def read(idata: xr.DataTree) -> dict[str, Record]:
                 for key, variable in group.variables.items()
                 if str(key).startswith(_REFERENCE)
             },
-            aligned(group, idata["posterior"].to_dataset()),
+            same_draws(group, idata["posterior"].to_dataset()),
         )
     return records
-
-
-def aligned(group: xr.Dataset, like: xr.Dataset) -> xr.Dataset | None:
-    """Return the chains and draws of a group that another one has, or None if some are missing."""
-    if not all(dim in group.dims and dim in like.dims for dim in SAMPLE_DIMS):
-        return None
-    positions = {}
-    for dim in SAMPLE_DIMS:
-        own, wanted = group.get_index(dim), like.get_index(dim)
-        if not own.equals(wanted):
-            if not own.is_unique or (found := own.get_indexer(wanted)).min(initial=0) < 0:
-                return None
-            positions[dim] = found
-    return group.isel(positions) if positions else group
 
 
 def before_and_after(idata: xr.DataTree) -> tuple[xr.Dataset, xr.Dataset]:

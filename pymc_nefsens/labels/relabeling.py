@@ -9,11 +9,13 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.draws import read_posterior
+from pymc_nefsens.coordinates import tree_in_model_order
+from pymc_nefsens.draws import read_posterior, read_unconstrained
 from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixture
+from pymc_nefsens.graph.dependence import transformed_names
 from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.labels import record
-from pymc_nefsens.labels.groups import Mover
+from pymc_nefsens.labels.groups import Mover, dropped
 from pymc_nefsens.labels.labelled import Labelled
 from pymc_nefsens.labels.methods import METHODS
 from pymc_nefsens.labels.mixtures import (
@@ -96,7 +98,7 @@ def relabel(
         raise ValueError(f"by={by!r} sorts the components, so it cannot go with method={method!r}.")
     if allocations and var_names is None:
         raise ValueError("allocations= goes with var_names=, which names the other variables.")
-    draws = Draws(read_posterior(idata, model), model)
+    idata, draws = _read(idata, model)
     if by is not None and (not isinstance(by, str) or by not in draws.posterior.data_vars):
         known = list(draws.posterior.data_vars)
         raise ValueError(f"by must name one of the posterior's variables {known}, not {by!r}.")
@@ -146,7 +148,7 @@ def consistent_labels(
     if conjugate is not None:
         draws = Draws(idata["posterior"].to_dataset(), model)
     elif may_hold_mixture(model):
-        draws = Draws(read_posterior(idata, model), model)
+        idata, draws = _read(idata, model)
         conjugate = read_conjugate_mixture(model)
     else:
         return Labelled(idata, model)
@@ -186,7 +188,7 @@ def relabel_like(idata: xr.DataTree, first: xr.DataTree, model: pm.Model) -> xr.
     records = record.read(first)
     if not records:
         return idata
-    draws = Draws(read_posterior(idata, model), model)
+    idata, draws = _read(idata, model)
     conjugate = read_conjugate_mixture(model)
     result = without_records(idata, [own.layout for own in records.values()])
     for own in records.values():
@@ -196,6 +198,20 @@ def relabel_like(idata: xr.DataTree, first: xr.DataTree, model: pm.Model) -> xr.
             mixture = replace(read_mixtures(draws, conjugate)[0], classes=own.classes)
         result, _ = relabeled(result, mixture, own.method, own.by, own.reference)
     return result
+
+
+def _read(idata: xr.DataTree, model: pm.Model) -> tuple[xr.DataTree, Draws]:
+    """Check the draws, and put every group in the model's order, which permutations refer to."""
+    draws = Draws(read_posterior(idata, model), model)
+    ordered = tree_in_model_order(idata, model)
+    if ordered is idata:
+        return idata, draws
+    # Transformed values may have no labels by which to follow.
+    stale = set(transformed_names(model).values()) - set(read_unconstrained(ordered, model))
+    for name in {"posterior", "unconstrained_posterior"} & set(ordered.children):
+        group = ordered[name].to_dataset()
+        ordered[name].dataset = dropped(group, sorted(stale.intersection(group)), name)
+    return ordered, Draws.of(ordered, model)
 
 
 def _applicable(idata: xr.DataTree, draws: Draws) -> dict[str, record.Record]:

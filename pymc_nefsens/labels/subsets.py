@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.coordinates import SAMPLE_DIMS, in_model_order
 from pymc_nefsens.graph.dependence import Values, is_simplex, transformed_names
 
 # Arrays of this many numbers stay in the processor's cache.
@@ -26,7 +26,8 @@ class Draws:
     @classmethod
     def of(cls, idata: xr.DataTree, model: pm.Model) -> Self:
         """Return the draws of a tree whose posterior is known to be the model's."""
-        return cls(idata["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...), model)
+        posterior = idata["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...)
+        return cls(in_model_order(posterior, model), model)
 
     def load(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         """Return all draws of some variables, with the chains laid end to end."""
