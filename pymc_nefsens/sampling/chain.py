@@ -23,6 +23,10 @@ from pymc_nefsens.sampling.posterior import (
 from pymc_nefsens.sampling.proposal import Proposal, draw_points, weigh, write_point
 
 LANES = 128
+# Where no move has computed a draw's log-density, this share of the draws gets one. They are
+# picked by multiples of the golden ratio, so that thinning keeps the same share.
+_SHARE_WITH_LP, _GOLDEN_RATIO = 1 / 16, (1 + 5**0.5) / 2
+_FIRST_WITH_LP = 32
 
 
 class Plan(NamedTuple):
@@ -40,14 +44,20 @@ class Plan(NamedTuple):
     dynamics: Dynamics | None = None
 
 
+class Trace(NamedTuple):
+    """Draws of log w and u by (field, ..., draw, component), and their log-densities or NaN."""
+
+    logs: np.ndarray
+    lp: np.ndarray
+
+
 def advance(
     formulas: Formulas,
     plan: Plan,
     state: np.ndarray,
     rng: np.random.Generator,
     draws: range,
-    log_w: np.ndarray,
-    u: np.ndarray,
+    out: Trace,
     by_label: bool,
 ) -> None:
     """Move `state` on, and store those of the draws that are numbered from 0 up.
@@ -56,7 +66,8 @@ def advance(
     """
     # As an argument of its own, a None spares Numba from compiling the Hamiltonian moves.
     dynamics, plan = plan.dynamics if plan.trajectories else None, plan._replace(dynamics=None)
-    _advance(formulas, plan, dynamics, state, rng, draws.start, draws.stop, log_w, u, by_label)
+    (log_w, u), lp = out
+    _advance(formulas, plan, dynamics, state, rng, draws.start, draws.stop, log_w, u, lp, by_label)
 
 
 @kernel
@@ -70,21 +81,24 @@ def _advance(
     last_draw: int,
     log_w: np.ndarray,
     u: np.ndarray,
+    lp: np.ndarray,
     by_label: bool,
 ) -> None:
     k = state.shape[1]
     odds = np.empty((k + 1, BLOCK))
     tally = np.empty((3 + plan.rows.shape[1] - count_exact(plan.rows), k))
-    points, weights = np.empty((2 * k - 1, LANES)), np.empty(LANES)
+    points, targets, offers = np.empty((2 * k - 1, LANES)), np.empty(LANES), np.empty(LANES)
     batch = np.empty((PARAMETERS, k, LANES))
-    own_point, own_weight = np.empty((2 * k - 1, 1)), np.empty(1)
+    own_point, own_target, own_offer = np.empty((2 * k - 1, 1)), np.empty(1), np.empty(1)
     own_parameters, no_rows = np.empty((PARAMETERS, k, 1)), np.empty((len(plan.rows), 0))
 
     exchangeable = True
     for j in range(1, k):
         for field in range(DELTA, LABEL):
             exchangeable &= state[field, j] == state[field, 0]
-    lane, weight, is_weighed = LANES, 0.0, False
+    # The state's log-density without the prior, and its log-density under the proposal.
+    target, offer = 0.0, 0.0
+    lane, is_weighed = LANES, False
     for draw in range(first_draw, last_draw):
         for _ in range(_due(plan.sweeps, draw)):
             sweep(formulas, plan.rows, state, rng, odds, tally)
@@ -97,22 +111,50 @@ def _advance(
         for _ in range(_due(plan.proposals, draw)):
             if not is_weighed:
                 write_point(state, own_point)
-                weigh(formulas, no_rows, plan.proposal, own_point, 1, own_parameters, own_weight)
-                weight = own_weight[0] + state_log_likelihood(formulas, plan.summary, state, odds)
-                is_weighed = True
+                weigh(
+                    formulas,
+                    no_rows,
+                    plan.proposal,
+                    own_point,
+                    1,
+                    own_parameters,
+                    own_target,
+                    own_offer,
+                )
+                target = own_target[0] + state_log_likelihood(formulas, plan.summary, state, odds)
+                offer, is_weighed = own_offer[0], True
             if lane == LANES:
                 draw_points(plan.proposal, rng, LANES, points)
-                weigh(formulas, plan.summary, plan.proposal, points, LANES, batch, weights)
+                weigh(formulas, plan.summary, plan.proposal, points, LANES, batch, targets, offers)
                 lane = 0
-            if _take_proposal(state, batch, lane, weights[lane] - weight, exchangeable, rng):
-                weight = weights[lane]
+            gain = targets[lane] - target + offer - offers[lane]
+            if _take_proposal(state, batch, lane, gain, exchangeable, rng):
+                target, offer = targets[lane], offers[lane]
             lane += 1
 
         if not exchangeable:
             _exchange_labels(state, rng)
-        for slot in range(k if draw >= 0 else 0):
+        if draw < 0:
+            continue
+        for slot in range(k):
             column = int(state[LABEL, slot]) if by_label and not exchangeable else slot
             log_w[draw, column], u[draw, column] = state[LOG_W, slot], state[U, slot]
+        if not is_weighed:
+            target = np.nan
+            if draw < _FIRST_WITH_LP or draw * _GOLDEN_RATIO % 1 < _SHARE_WITH_LP:
+                target = state_log_likelihood(formulas, plan.summary, state, odds)
+                for slot in range(k):
+                    target += formulas.natural(state[U, slot], formulas.p)[2]
+        lp[draw] = target + _log_prior(state)
+
+
+@inline_step
+def _log_prior(state: np.ndarray) -> float:
+    total = 0.0
+    for j in range(state.shape[1]):
+        total += state[DELTA, j] * state[LOG_W, j] + state[A, j] * state[THETA, j]
+        total -= state[M, j] * state[CUMULANT, j]
+    return total
 
 
 @inline_step

@@ -12,9 +12,11 @@ import xarray as xr
 from threadpoolctl import ThreadpoolController
 
 from pymc_nefsens.graph.conjugate import ConjugateMixture
+from pymc_nefsens.sampling.chain import Trace
+from pymc_nefsens.sampling.compression import MAX_ERROR
 from pymc_nefsens.sampling.convergence import convergence_problems
-from pymc_nefsens.sampling.evaluation import as_points, in_order
-from pymc_nefsens.sampling.posterior import Posterior, prepare
+from pymc_nefsens.sampling.evaluation import as_points, in_order, rounding_error
+from pymc_nefsens.sampling.posterior import COUNT, Posterior, T, prepare
 from pymc_nefsens.sampling.result import as_datatree
 from pymc_nefsens.sampling.running import Job, run_elsewhere, run_here, spawn
 from pymc_nefsens.sampling.tuning import Tuner
@@ -42,37 +44,56 @@ def sample_compiled(
     began, posterior = time.perf_counter(), prepare(mixture)
     # The matrices are tiny. BLAS threads would only spin, and could change the rounding.
     with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(run.cores) as threads:
-        logs = _draw(posterior, run, threads.map)
+        (logs, lp), summary = _draw(posterior, run, threads.map)
+        lp_error = _lp_error(posterior, summary, logs, lp)
         problems = convergence_problems(logs, posterior.exchangeable) if check else []
         if posterior.exchangeable and not in_order:
             # The sampler keeps these components in order. The posterior itself has no order.
             labels = np.broadcast_to(np.arange(mixture.k), logs.shape[1:])
             logs = np.take_along_axis(logs, run.rng.permuted(labels, axis=-1)[None], -1)
         attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": run.tune}
-        return as_datatree(model, mixture, posterior, logs, attrs, threads.map), problems
+        idata = as_datatree(
+            model, mixture, posterior, Trace(logs, lp), lp_error, attrs, threads.map
+        )
+    return idata, problems
 
 
-def _draw(posterior: Posterior, run: Run, map_: Callable) -> np.ndarray:
-    """Return log w and u in the shape (field, chain, draw, component)."""
+def _draw(posterior: Posterior, run: Run, map_: Callable) -> tuple[Trace, np.ndarray]:
+    """Return the draws, and the rows that stood in for the data."""
     tuner = Tuner(posterior, run.chains, run.draws, spawn(run.rng, 1)[0], map_)
     plan = tuner.tune()
     while True:
         job = Job(posterior, plan, run.tune, run.draws)
         states, rngs = tuner.starts(run.chains), spawn(run.rng, run.chains)
         if run.executor is None:
-            logs = run_here(job, states, rngs, map_, run.progressbar)
+            trace = run_here(job, states, rngs, map_, run.progressbar)
         else:
-            logs = run_elsewhere(job, states, rngs, run.executor, run.progressbar)
+            trace = run_elsewhere(job, states, rngs, run.executor, run.progressbar)
         if plan.summary is posterior.rows:
-            return logs
+            return trace, plan.summary
         # If the chains went where the summary of the data is wrong, they start again on a new one.
-        summary = tuner.summary_for(_some_points(logs))
+        summary = tuner.summary_for(_some_points(trace.logs, _CHECKED_DRAWS))
         if summary is plan.summary:
-            return logs
+            return trace, summary
         plan = plan._replace(summary=summary)
 
 
-def _some_points(logs: np.ndarray) -> np.ndarray:
+def _lp_error(posterior: Posterior, summary: np.ndarray, logs: np.ndarray, lp: np.ndarray) -> float:
+    """Bound the error of a difference between two draws' log-densities."""
+    units, eps = posterior.rows[COUNT].sum(), np.finfo(float).eps
+    sums = rounding_error(posterior, _some_points(logs, 16)) + eps * np.abs(lp[:, 0]).max()
+    # A stored mean is rounded after the origin is added back.
+    storage = (
+        eps
+        * abs(posterior.origin)
+        / posterior.scale
+        * np.sqrt(posterior.rows[T] @ posterior.rows[COUNT])
+    )
+    compression = 0.0 if summary is posterior.rows else MAX_ERROR
+    return float(1e-8 + 1e-12 * units + 100 * (sums + storage) + compression)
+
+
+def _some_points(logs: np.ndarray, count: int) -> np.ndarray:
     flat = logs.reshape(2, -1, logs.shape[-1])
-    some = flat[:, :: 1 + flat.shape[1] // _CHECKED_DRAWS]
+    some = flat[:, :: 1 + flat.shape[1] // count]
     return as_points(in_order(some).swapaxes(1, 2))

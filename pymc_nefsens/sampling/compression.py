@@ -19,6 +19,7 @@ from pymc_nefsens.sampling.posterior import COUNT, SIDE, Posterior, T, X
 # An error of this standard deviation in the log-density moves no posterior mean by more than this
 # many posterior standard deviations.
 TOLERANCE = 1e-3
+MAX_ERROR = 30 * TOLERANCE  # At the most extreme draws.
 _CANDIDATES = (160, 320, 640, 1280)
 _CHECKS = 32
 _WORTHWHILE = 3e7  # Nanoseconds that the full likelihood would take over the whole run.
@@ -88,7 +89,7 @@ class Compressor:
             parameters
         )
         error -= np.median(error)
-        return bool(error[:_CHECKS].std() < TOLERANCE and np.abs(error).max() < 30 * TOLERANCE)
+        return bool(error[:_CHECKS].std() < TOLERANCE and np.abs(error).max() < MAX_ERROR)
 
     def covering(self, points: np.ndarray, terms: Terms, rng: np.random.Generator) -> np.ndarray:
         """Return rows whose likelihood is right at and around the points: all, if need be."""

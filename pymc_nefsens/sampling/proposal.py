@@ -107,17 +107,16 @@ def weigh(
     points: np.ndarray,
     lanes: int,
     parameters: np.ndarray,
-    out: np.ndarray,
+    log_target: np.ndarray,
+    log_proposal: np.ndarray,
 ) -> None:
-    """Fill `out` with log importance weights, but for the prior, which depends on the labels."""
-    expand(formulas, points, lanes, parameters, out)
-    add_log_likelihood(formulas, rows, parameters, lanes, out)
+    """Fill in both log-densities. The target's lacks the prior, which depends on the labels."""
+    expand(formulas, points, lanes, parameters, log_target)
+    add_log_likelihood(formulas, rows, parameters, lanes, log_target)
     shape = (proposal.weight.size, lanes)
-    spread, densities, log_proposal = np.empty(shape), np.empty(shape), np.empty(lanes)
+    spread, densities = np.empty(shape), np.empty(shape)
     term_densities(proposal, points, lanes, spread, densities)
     _log_sum_exp(densities, lanes, log_proposal)
-    for lane in range(lanes):
-        out[lane] -= log_proposal[lane]
 
 
 @step

@@ -11,11 +11,12 @@ from pymc.backends.arviz import find_constants, find_observations
 
 from pymc_nefsens import __version__
 from pymc_nefsens.draws import SAMPLE_DIMS, blocks
-from pymc_nefsens.families import Binomial
+from pymc_nefsens.families import Binomial, Normal
 from pymc_nefsens.graph.conjugate import ConjugateMixture
 from pymc_nefsens.graph.evaluation import over_draws, remembered
 from pymc_nefsens.limits import require_storable
 from pymc_nefsens.numerics import array_math
+from pymc_nefsens.sampling.chain import Trace
 from pymc_nefsens.sampling.posterior import Posterior
 
 # Beyond these, a stored weight or mean has lost digits that its logarithm or logit still needs.
@@ -26,12 +27,16 @@ def as_datatree(
     model: pm.Model,
     mixture: ConjugateMixture,
     posterior: Posterior,
-    logs: np.ndarray,
+    trace: Trace,
+    lp_error: float,
     attrs: dict,
     map_: Callable,
 ) -> xr.DataTree:
     """Convert log w and u, which are overwritten, and add the Deterministics and the data."""
+    logs = trace.logs
     exact = _unconstrained(mixture, *logs)
+    stats = _dataset(model, {"lp": _on_model_scale(model, mixture, trace)}, SAMPLE_DIMS)
+    stats["lp"].attrs["tolerance"] = lp_error
 
     def convert(log_w: np.ndarray, u: np.ndarray) -> None:
         np.exp(log_w, out=log_w)
@@ -52,6 +57,7 @@ def as_datatree(
     }
     groups = {
         "posterior": _dataset(model, values, SAMPLE_DIMS, attrs),
+        "sample_stats": stats,
         "unconstrained_posterior": exact and _dataset(model, exact, SAMPLE_DIMS),
         "observed_data": _dataset(model, _copies(find_observations(model))),
         "constant_data": _dataset(model, _copies(find_constants(model))),
@@ -59,6 +65,18 @@ def as_datatree(
     return xr.DataTree(
         children={name: xr.DataTree(group) for name, group in groups.items() if group}
     )
+
+
+def _on_model_scale(model: pm.Model, mixture: ConjugateMixture, trace: Trace) -> np.ndarray:
+    """Return the log-densities without the Jacobians of variables that PyMC does not transform."""
+    (log_w, u), lp = trace
+    family, p = mixture.family, mixture.parameter
+    if mixture.w_name and model.rvs_to_transforms[model[mixture.w_name]] is None:
+        lp = lp - log_w.sum(-1)
+    if model.rvs_to_transforms[model[mixture.mu_name]] is None and not issubclass(family, Normal):
+        log_slope = family.log_variance(array_math, u, p) + family.natural(array_math, u, p)[2]
+        lp = lp - log_slope.sum(-1)
+    return lp
 
 
 def _unconstrained(

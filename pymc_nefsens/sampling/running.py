@@ -11,7 +11,7 @@ import numpy as np
 from pymc.progress_bar import create_simple_progress
 
 from pymc_nefsens.sampling import costs
-from pymc_nefsens.sampling.chain import Plan, advance
+from pymc_nefsens.sampling.chain import Plan, Trace, advance
 from pymc_nefsens.sampling.posterior import Posterior
 
 # Compiled code returns to Python about this often, so that Ctrl-C is heard.
@@ -32,20 +32,20 @@ def run_chain(
     job: Job,
     state: np.ndarray,
     rng: np.random.Generator,
-    out: np.ndarray | None = None,
+    out: Trace | None = None,
     go_on: Callable[[int], bool] | None = None,
-) -> np.ndarray:
-    """Move `state` on, and return log w and u by draw and component.
+) -> Trace:
+    """Move `state` on, and return its draws.
 
     `go_on` hears how many more draws are done, and stops the chain by returning False.
     """
     posterior, plan, tune, draws, by_label = job
     formulas = posterior.formulas
-    out = np.empty((2, draws, posterior.k)) if out is None else out
+    out = _empty_trace(job) if out is None else out
     stride = max(1, int(_NANOSECONDS_PER_CALL / costs.draw_cost(plan)))
     for first in range(-tune, draws, stride):
         last = min(first + stride, draws)
-        advance(formulas, plan, state, rng, range(first, last), out[0], out[1], by_label)
+        advance(formulas, plan, state, rng, range(first, last), out, by_label)
         if go_on and not go_on(last - first):
             break
     return out
@@ -57,9 +57,10 @@ def run_here(
     rngs: list[np.random.Generator],
     map_: Callable,
     progressbar: bool = False,
-) -> np.ndarray:
-    """Run the chains with a map over threads. The result is (field, chain, draw, component)."""
-    out = np.empty((2, len(states), job.draws, job.posterior.k))
+) -> Trace:
+    """Run the chains with a map over threads."""
+    out = _empty_trace(job, len(states))
+    by_chain = map(Trace, out.logs.swapaxes(0, 1), out.lp)
     stopped = Event()
     _ = job.posterior.formulas  # Compile them once, before the threads start.
     progress = create_simple_progress(progressbar)
@@ -72,7 +73,7 @@ def run_here(
             return not stopped.is_set()
 
         try:
-            list(map_(partial(run_chain, job, go_on=go_on), states, rngs, out.swapaxes(0, 1)))
+            list(map_(partial(run_chain, job, go_on=go_on), states, rngs, by_chain))
         finally:
             stopped.set()
     return out
@@ -84,19 +85,23 @@ def run_elsewhere(
     rngs: list[np.random.Generator],
     executor: Executor,
     progressbar: bool,
-) -> np.ndarray:
+) -> Trace:
     """Run each chain as one task of an executor, with the same result as `run_here`."""
-    out = np.empty((2, len(states), job.draws, job.posterior.k))
+    out = _empty_trace(job, len(states))
     progress = create_simple_progress(progressbar)
     with progress:
         task = progress.add_task("Sampling", completed=0, total=len(states))
         for chain, draws in enumerate(executor.map(partial(_run_on_copies, job), states, rngs)):
-            out[:, chain] = draws
+            out.logs[:, chain], out.lp[chain] = draws
             progress.advance(task, 1)
     return out
 
 
-def _run_on_copies(job: Job, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _empty_trace(job: Job, *chains: int) -> Trace:
+    return Trace(np.empty((2, *chains, job.draws, job.posterior.k)), np.empty((*chains, job.draws)))
+
+
+def _run_on_copies(job: Job, state: np.ndarray, rng: np.random.Generator) -> Trace:
     # A cluster may hand over read-only buffers, and may run a task twice.
     return run_chain(*copy.deepcopy((job, state, rng)))
 

@@ -98,7 +98,7 @@ class Tuner:
         cost = length * costs.draw_cost(plan)
         self.spent += cost * len(self.states)
         map_ = self.map if cost > 3e5 else map
-        out = run_here(job, self.states, spawn(self.rng, len(self.states)), map_)
+        out = run_here(job, self.states, spawn(self.rng, len(self.states)), map_).logs
         return evaluation.as_points(np.moveaxis(out, -1, 1))
 
     def _log_density(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:

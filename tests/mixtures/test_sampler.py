@@ -88,7 +88,7 @@ def test_each_move_alone_keeps_the_posterior(move):
     rates = {"sweeps": 0.0, "proposals": 0.0, "trajectories": 0.0, move: 2.0}
     plan = tuner.tune()._replace(dynamics=Dynamics(np.diag([0.4, 0.4, 0.4, 1, 1]), 0.7, 5), **rates)
     job = running.Job(posterior, plan, tune=100, draws=10_000)
-    log_w, u = running.run_here(job, tuner.starts(4), running.spawn(rng, 4), map)
+    log_w, u = running.run_here(job, tuner.starts(4), running.spawn(rng, 4), map).logs
     exact = exact_means(GAMMA, 3, side=censored, **options)
     assert_mean(np.exp(log_w), exact["w"])
     assert_mean(np.exp(u), exact["mu"])
