@@ -50,6 +50,12 @@ class Labelled:
                 doubts |= dict.fromkeys(self._affected(mixture), reason or _NESTED)
         return doubts
 
+    def problems(self, check_chains: bool) -> list[str]:
+        """Say where relabelling has just failed, and which chains still disagree."""
+        found = [f"Relabelling failed: {m.failure}." for m, _ in self.mixtures if m.failure]
+        records = [self.idata[group] for _, group in self.mixtures if group and check_chains]
+        return found + [text for own in records if (text := record.disagreement(own.attrs))]
+
     def mixed_up(self, terms: Terms) -> str | None:
         """Say why an average over the draws would blend a mixture's components, if it would."""
         for mixture, reason in self._reasons:

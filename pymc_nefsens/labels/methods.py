@@ -61,7 +61,7 @@ def by_reference(mixture: Mixture, method: str, reference: Reference | None = No
             "does not show. Use method='pra', or by= to sort by a variable."
         )
     # Starting from sorted draws makes the result, ties included, independent of the input's labels.
-    table = layout.parameter_table(values)
+    table = mixture.table(values)
     permutations = lexical(table, classes)
     own = 3 * table[0].size + (mixture.width if method in ("stephens", "ecr") else 0)
     count = -(-length(values) * (own + 6 * layout.k**2) // _BUDGET)
@@ -118,10 +118,10 @@ def probabilities(sites: list[Terms], values: Values) -> tuple[np.ndarray, np.nd
 
 
 def _fit(mixture: Mixture, method: str, values: Values) -> tuple[Reference, np.ndarray, np.ndarray]:
-    if method == "kl" and mixture.default_method() == "order":
+    if method == "kl" and mixture.differs_only_in_mean:
         start = ascending(np.nan_to_num(mixture.means(values)), mixture.classes)
     else:
-        start, _ = clustered(mixture.layout.parameter_table(values), mixture.classes)
+        start, _ = clustered(mixture.table(values), mixture.classes)
     pivot = _likeliest(mixture, values) if method in ("ecr", "pra") else None
     fitted = converge(_criterion(mixture, method, values, pivot), start, mixture.classes)
     if not all(np.isfinite(array).all() for array in fitted[0].values()):
@@ -145,7 +145,7 @@ def _criterion(
 ) -> Criterion:
     if method == "kl":
         return _divergence(mixture, values)
-    distance = costs.ParameterDistance(mixture.layout.parameter_table(values), pivot)
+    distance = costs.ParameterDistance(mixture.table(values), pivot)
     if method == "pra":
         return distance
     sites = mixture.terms

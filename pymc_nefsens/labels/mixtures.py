@@ -19,6 +19,7 @@ from pymc_nefsens.graph.dependence import (
 from pymc_nefsens.graph.evaluation import remembered
 from pymc_nefsens.graph.hidden_mixtures import hidden_mixtures
 from pymc_nefsens.graph.sites import can_switch, find_sites
+from pymc_nefsens.labels.angles import period
 from pymc_nefsens.labels.discovery import (
     guessed_layout,
     probed_layout,
@@ -140,23 +141,41 @@ class Mixture:
         except NotImplementedError:
             return False
 
-    def default_method(self) -> str:
-        """Return `order` where the components differ only in their mean."""
+    @cached_property
+    def periods(self) -> dict[str, float]:
+        """The parameters that lie on a circle, each with the length of one turn."""
+        point, layout = picked(self.draws.sample, np.s_[:1]), self.layout
+        groups = dict.fromkeys(map(layout.family_of, layout.parameters))
+        turns = {names: period(self.draws.model, names, point) for names in groups}
+        return {name: turn for names, turn in turns.items() if turn for name in names}
+
+    def on_circle(self, values: Values) -> Values:
+        """Replace each angle by its cosine and sine, which do not jump where the circle closes."""
+        angles = {name: 2 * np.pi / turn * values[name] for name, turn in self.periods.items()}
+        return {**values, **{n: np.stack([np.cos(a), np.sin(a)], -1) for n, a in angles.items()}}
+
+    def table(self, values: Values) -> np.ndarray:
+        """Return the parameters with the axes (draw, component, entry), to measure distances."""
+        return self.layout.parameter_table(self.on_circle(values))
+
+    @cached_property
+    def differs_only_in_mean(self) -> bool:
+        """Whether the components differ in one number each, and that puts their means in order."""
         if not self.terms:
-            return "pra"
+            return False
         own = {name for terms in self.terms for name in terms.component_inputs}
         own = {self.layout.family_of(name)[0] for name in own.intersection(self.layout.parameters)}
         sample = self.draws.sample
         if sum(self.layout.by_component(sample, name).shape[2] for name in own) > 1:
-            return "stephens"
-        if not self._has_means:
-            return "stephens"
+            return False
+        if not self._has_means or own.intersection(self.periods):
+            return False
         # In a regression, the means must lie in one order for all observations.
         means = self.terms[0].means(sample)[:, members(self.classes)[0]]
         steps = np.diff(
             np.take_along_axis(means, means.mean(2, keepdims=True).argsort(1), 1), axis=1
         )
-        return "order" if (steps >= 0).all() and steps.any() else "stephens"
+        return bool((steps >= 0).all() and steps.any())
 
     def laws(self, values: Values) -> Laws:
         """Return the components in closed form, or raise `NotImplementedError` with the reason."""
@@ -169,7 +188,7 @@ class Mixture:
 
 
 @dataclass
-class _Conjugate(Mixture):
+class Conjugate(Mixture):
     """Answers from the model's numbers what would otherwise be found by compiling its graph."""
 
     record: ConjugateMixture = field(kw_only=True)
@@ -196,8 +215,13 @@ class _Conjugate(Mixture):
     def means(self, values: Values) -> np.ndarray:
         return values[self.record.mu_name]
 
-    def default_method(self) -> str:
-        return "order"
+    @cached_property
+    def periods(self) -> dict[str, float]:
+        return {}
+
+    @cached_property
+    def differs_only_in_mean(self) -> bool:
+        return True
 
     def laws(self, values: Values) -> Laws:
         record = self.record
@@ -273,4 +297,4 @@ def _conjugate_mixture(draws: Draws, record: ConjugateMixture) -> Mixture:
     differ = [np.ptp(record.m) + np.ptp(record.mu0) > 0, np.ptp(record.delta) > 0]
     obstacles = [name for name, differs in zip(names, differ, strict=True) if differs]
     layout = Layout(k, dict.fromkeys(names, (Axis(0, tuple(range(k))),)))
-    return _Conjugate(draws, layout, classes, obstacles, record=record)
+    return Conjugate(draws, layout, classes, obstacles, record=record)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy.spatial.distance import cdist
 
 from pymc_nefsens.coordinates import SAMPLE_DIMS, same_draws
 from pymc_nefsens.diagnostics import mixing
@@ -20,8 +21,6 @@ from pymc_nefsens.labels.subsets import flat
 GROUP = "relabeling"
 FORMAT_VERSION = 1
 
-# Well above what the R-hat of thinned draws reaches by chance.
-_DISAGREEMENT = 1.05
 _REFERENCE = "reference_"
 
 
@@ -59,8 +58,12 @@ def write(
 ) -> xr.Dataset:
     """Return the record of a relabelling that turned the mixture's draws into `after`."""
     layout, shape, permutations = mixture.layout, mixture.draws.shape, labels.permutations
-    rhat_before = _largest_rhat(layout, shape, mixture.values)
-    rhat_after = rhat_before if after is mixture.values else _largest_rhat(layout, shape, after)
+    before = _thinned(mixture, mixture.values)
+    now = before if after is mixture.values else _thinned(mixture, after)
+    rhat_before = _largest_rhat(before)
+    rhat_after = rhat_before if now is before else _largest_rhat(now)
+    disagree = shape[0] > 1 and shape[1] >= 4 and rhat_after > _largest_by_chance(now)
+    odd = mixture.draws.posterior.get_index("chain")[_odd_chains(now)] if disagree else []
     checksum = checksums([after[name] for name in layout.parameters])
     variables: dict[str, tuple] = {
         "permutation": ((*SAMPLE_DIMS, "label"), permutations.reshape(*shape, -1)),
@@ -81,7 +84,8 @@ def write(
         "ambiguous_share": float(labels.ambiguous.mean()),
         "rhat_before": rhat_before,
         "rhat_after": rhat_after,
-        "chains_disagree": int(shape[0] > 1 and rhat_after > _DISAGREEMENT and shape[1] >= 4),
+        "chains_disagree": int(disagree),
+        "odd_chains": ", ".join(map(str, odd)),
         "layout": layout.to_json(),
     }
     coords = mixture.draws.posterior.coords
@@ -90,10 +94,50 @@ def write(
     return xr.Dataset(variables, shared, attrs)
 
 
-def _largest_rhat(layout: Layout, shape: tuple[int, int], values: Values) -> float:
+def disagreement(attrs: Mapping) -> str | None:
+    """Say which chains disagree according to a new record's attributes, if any do."""
+    if not attrs["chains_disagree"]:
+        return None
+    odd, names = attrs["odd_chains"], Layout.from_json(attrs["layout"]).parameters
+    who = f"chains {odd} still disagree" if "," in odd else f"chain {odd} still disagrees"
+    return (
+        f"After relabelling, {who} with other chains about {names} (R-hat "
+        f"{attrs['rhat_after']:.2f}). The chains are in different modes or have not mixed, so "
+        "their pooled draws are not the posterior. Compare the chains' traces, and sample longer."
+    )
+
+
+def _thinned(mixture: Mixture, values: Values) -> np.ndarray:
+    """Return 250 to 500 draws of each chain, with the axes (chain, draw, parameter)."""
+    shape, values = mixture.draws.shape, mixture.on_circle(values)
     step = max(1, shape[1] // 250)
-    columns = [values[name].reshape(*shape, -1)[:, ::step] for name in layout.parameters]
-    return float(mixing(np.concatenate(columns, -1), keep=None).rhat.max())
+    columns = [values[name].reshape(*shape, -1)[:, ::step] for name in mixture.layout.parameters]
+    return np.concatenate(columns, -1, dtype=float)
+
+
+def _largest_rhat(draws: np.ndarray) -> float:
+    return float(mixing(draws, keep=None).rhat.max())
+
+
+def _largest_by_chance(draws: np.ndarray) -> float:
+    """Return a limit well above the R-hat of chains that agree, which is higher for short ones."""
+    return max(1.05, 1 + 8 / draws.shape[1])
+
+
+def _odd_chains(draws: np.ndarray) -> np.ndarray:
+    """Return the chains without which the others agree, or all if more than half would have to go.
+
+    They are left out in the order of their distance from the most typical chain.
+    """
+    quantiles = np.quantile(draws, [0.1, 0.5, 0.9], axis=1)
+    spread = np.median(quantiles[2] - quantiles[0], axis=0)
+    scaled = np.hstack(quantiles / np.where(spread > 0, spread, np.inf))
+    distances = cdist(scaled, scaled, "chebyshev")
+    nearest = np.argsort(distances[distances.sum(1).argmin()], kind="stable")
+    for kept in reversed(range((len(draws) + 1) // 2, len(draws))):
+        if _largest_rhat(draws[nearest[:kept]]) <= _largest_by_chance(draws):
+            return np.sort(nearest[kept:])
+    return np.arange(len(draws))
 
 
 def read(idata: xr.DataTree) -> dict[str, Record]:

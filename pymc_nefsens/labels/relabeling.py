@@ -1,8 +1,7 @@
 """Giving the components of a mixture the same labels in all draws."""
 
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +25,7 @@ from pymc_nefsens.labels.mixtures import (
 )
 from pymc_nefsens.labels.naming import Names, named_layout
 from pymc_nefsens.labels.rewriting import refusal, relabeled, without_records
+from pymc_nefsens.labels.separation import blended, default_method
 from pymc_nefsens.labels.subsets import Draws
 from pymc_nefsens.labels.switching import batch_that_switches
 
@@ -51,8 +51,9 @@ def relabel(
     model : pymc.Model, optional
         The model that was sampled. Defaults to the enclosing ``with pm.Model()``.
     method : {"order", "kl", "stephens", "ecr", "pra"}, optional
-        The default is ``"order"`` where the components differ only in their mean, ``"pra"`` where
-        the graph does not show their densities, and ``"stephens"`` otherwise.
+        The default is ``"order"`` where the components differ only in their mean, unless that is
+        an angle or ordering would mix up distinct components. It is ``"pra"`` where the graph does
+        not show their densities, and ``"stephens"`` otherwise.
     by : str, optional
         For ``"order"``, a variable to sort by in place of the components' means. If it has several
         entries per component, the first is used.
@@ -75,6 +76,12 @@ def relabel(
     ValueError
         If the model has no mixture, if swapping any components would change its density, or if
         the batches of one mixture switch their labels separately.
+
+    Warns
+    -----
+    UserWarning
+        If some chains still disagree with the others, or if the method mixes up components that
+        the input kept apart.
 
     Examples
     --------
@@ -121,16 +128,13 @@ def relabel(
     )
     for mixture in usable:
         own_by = by if mixture is sorted_one else None
-        chosen = method or ("order" if own_by else mixture.default_method())
+        chosen = method or ("order" if own_by else default_method(mixture))
         result, name = relabeled(result, mixture, chosen, own_by)
-        if reason := batch_that_switches(mixture, Draws.of(result, model)):
+        after = Draws.of(result, model)
+        if reason := batch_that_switches(mixture, after):
             raise ValueError(f"Cannot relabel {mixture.layout.names}: {reason}.")
-        if names := _left_behind(mixture, result[name].attrs):
-            warnings.warn(
-                f"The model does not know {names}, so they were not relabelled. If they depend on "
-                "the labels, compute them again from the result.",
-                stacklevel=2,
-            )
+        for problem in _problems(mixture, after, result[name].attrs):
+            warnings.warn(problem, stacklevel=2)
     return result
 
 
@@ -142,9 +146,7 @@ def consistent_labels(
     A caller that has just drawn `idata` from a conjugate mixture passes its record, so that neither
     the draws nor the data are read again to check them.
     """
-    # Draws that have just been sampled must not be lost to a model that cannot be translated.
-    with suppress(NotImplementedError):
-        model = plain_model(model)
+    model = _plain_if_possible(model)
     if conjugate is not None:
         draws = Draws(idata["posterior"].to_dataset(), model)
     elif may_hold_mixture(model):
@@ -168,7 +170,7 @@ def consistent_labels(
         name = None
         if mixture.can_relabel and not mixture.guessed:
             # Draws that have changed are labelled again in the way that was chosen for them.
-            method, by = (own.method, own.by) if own else (mixture.default_method(), None)
+            method, by = (own.method, own.by) if own else (default_method(mixture), None)
             try:
                 cleared = without_records(labelled.idata, [mixture.layout])
                 labelled.idata, name = relabeled(cleared, mixture, method, by)
@@ -178,6 +180,11 @@ def consistent_labels(
                 labelled.strangers += _left_behind(mixture, labelled.idata[name].attrs)
         labelled.mixtures.append((mixture, name))
     return labelled
+
+
+def may_need_relabeling(model: pm.Model) -> bool:
+    """Tell whether `consistent_labels` would read the draws."""
+    return may_hold_mixture(_plain_if_possible(model))
 
 
 def relabel_like(idata: xr.DataTree, first: xr.DataTree, model: pm.Model) -> xr.DataTree:
@@ -198,6 +205,14 @@ def relabel_like(idata: xr.DataTree, first: xr.DataTree, model: pm.Model) -> xr.
             mixture = replace(read_mixtures(draws, conjugate)[0], classes=own.classes)
         result, _ = relabeled(result, mixture, own.method, own.by, own.reference)
     return result
+
+
+def _plain_if_possible(model: pm.Model) -> pm.Model:
+    """Let a model that cannot be translated be sampled all the same."""
+    try:
+        return plain_model(model)
+    except NotImplementedError:
+        return model
 
 
 def _read(idata: xr.DataTree, model: pm.Model) -> tuple[xr.DataTree, Draws]:
@@ -231,6 +246,24 @@ def _find_mixtures(
         if (recorded := Mixture.checked(draws, own.layout)).can_relabel:
             mixtures = [recorded, *(m for m in mixtures if not m.layout.overlaps(own.layout))]
     return mixtures
+
+
+def _problems(mixture: Mixture, after: Draws, attrs: dict) -> Iterator[str]:
+    """Yield what the user should know about a relabelling that has just been done."""
+    if names := _left_behind(mixture, attrs):
+        yield (
+            f"The model does not know {names}, so they were not relabelled. If they depend on "
+            "the labels, compute them again from the result."
+        )
+    if names := blended(mixture, after.load(mixture.layout.parameters)):
+        other = "'stephens'" if mixture.has_densities else "'pra'"
+        other = "" if repr(attrs["method"]) == other else f"method={other} or "
+        yield (
+            f"Method {attrs['method']!r} made the labels worse: it mixes up components that the "
+            f"input kept apart in {names}. Try {other}by= with a variable in which they differ."
+        )
+    if message := record.disagreement(attrs):
+        yield message
 
 
 def _left_behind(mixture: Mixture, attrs: dict) -> list[str]:

@@ -34,7 +34,7 @@ def still_switches(mixture: Mixture, draws: Draws, settled: np.ndarray) -> bool:
     if all(len(set(settled[group])) == 1 for group in members(alike)):
         return False
     values = _some_draws(draws)
-    permutations, is_unclear = _better_labels(layout.parameter_table(values), alike)
+    permutations, is_unclear = _better_labels(mixture.table(values), alike)
     crosses = (settled[permutations] != settled).any(1)
     if not crosses.any():
         return False
@@ -75,10 +75,10 @@ def batch_that_switches(mixture: Mixture, draws: Draws) -> str | None:
     if not batches:
         return None
     values = _some_draws(draws)
-    table, points = layout.parameter_table(values), interior(draws.model, values)
+    table, points = mixture.table(values), interior(draws.model, values)
     zeros = {name: np.zeros_like(values[name][:1]) for name in layout.parameters}
     for masks in batches:
-        inside = layout.parameter_table(zeros | masks) != layout.parameter_table(zeros)
+        inside = mixture.table(zeros | masks) != mixture.table(zeros)
         permutations, is_unclear = _better_labels(table[..., inside.any((0, 1))], mixture.classes)
         crosses = moves(permutations)
         if crosses.mean() <= _MOST_JUMPING:

@@ -1,5 +1,7 @@
 """The record says what was done, and is trusted only while it describes the draws."""
 
+from contextlib import nullcontext
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -24,7 +26,8 @@ def test_chains_with_other_labels_and_chains_in_other_modes(apart, case):
     truth["mu"][0] += apart
     order = np.repeat([[[0, 1, 2]], [[1, 2, 0]], [[2, 1, 0]]], 250, axis=1)
     idata = tree(fake.scramble(truth, order))
-    attrs = nef.relabel(idata, model=case.model)["relabeling"].attrs
+    with pytest.warns(UserWarning, match="chain 0 still disagrees") if apart else nullcontext():
+        attrs = nef.relabel(idata, model=case.model)["relabeling"].attrs
     assert (attrs["n_permuted"], attrs["ambiguous_share"]) == (500, 0)
     assert attrs["chains_disagree"] == apart
     for name, draws in (("rhat_before", idata), ("rhat_after", tree(truth))):
