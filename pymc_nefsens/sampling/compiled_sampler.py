@@ -16,6 +16,7 @@ from pymc_nefsens.sampling.chain import Trace
 from pymc_nefsens.sampling.compression import MAX_ERROR
 from pymc_nefsens.sampling.convergence import convergence_problems
 from pymc_nefsens.sampling.evaluation import as_points, in_order, rounding_error
+from pymc_nefsens.sampling.failures import keeping_draws
 from pymc_nefsens.sampling.posterior import COUNT, Posterior, T, prepare
 from pymc_nefsens.sampling.result import as_datatree
 from pymc_nefsens.sampling.running import Job, run_elsewhere, run_here, spawn
@@ -45,8 +46,10 @@ def sample_compiled(
     # The matrices are tiny. BLAS threads would only spin, and could change the rounding.
     with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(run.cores) as threads:
         (logs, lp), summary = _draw(posterior, run, threads.map)
-        lp_error = _lp_error(posterior, summary, logs, lp)
-        problems = convergence_problems(logs, posterior.exchangeable) if check else []
+        lp_error, problems = np.inf, []
+        with keeping_draws("Checking the draws"):
+            lp_error = _lp_error(posterior, summary, logs, lp)
+            problems = convergence_problems(logs, posterior.exchangeable) if check else []
         if posterior.exchangeable and not in_order:
             # The sampler keeps these components in order. The posterior itself has no order.
             labels = np.broadcast_to(np.arange(mixture.k), logs.shape[1:])

@@ -11,12 +11,13 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.executors import require_executor
-from pymc_nefsens.graph.conjugate import read_conjugate_mixture
+from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixture
 from pymc_nefsens.inputs import whole_number
-from pymc_nefsens.labels.relabeling import consistent_labels
+from pymc_nefsens.labels.relabeling import consistent_labels, may_need_relabeling
 from pymc_nefsens.limits import require_components, require_storable
 from pymc_nefsens.sampling.compiled_sampler import Run, sample_compiled
-from pymc_nefsens.sampling.nuts import nuts_problems, sample_with_pymc
+from pymc_nefsens.sampling.failures import keeping_draws
+from pymc_nefsens.sampling.nuts import nuts_problems, sample_with_pymc, without_variables
 
 # A child of PyMC's logger, so that its messages appear, and are silenced, along with PyMC's.
 _log = logging.getLogger("pymc.nefsens")
@@ -65,7 +66,7 @@ def sample(
         Whether to undo label switching, as `relabel` does by default. Without it, the compiled
         sampler returns exchangeable components in a random order at every draw.
     compute_convergence_checks : bool, default True
-        Whether to log warnings about R-hat and the effective sample size.
+        Whether to log warnings about R-hat, the effective sample size and the labels.
     executor : concurrent.futures.Executor, optional
         Where to run the chains, such as a Dask client's ``get_executor()``. The draws are those of
         a local run.
@@ -77,7 +78,8 @@ def sample(
     Returns
     -------
     xarray.DataTree
-        The groups that `pymc.sample` returns, and the record of any relabelling.
+        The groups that `pymc.sample` returns, and the record of any relabelling. If a step after
+        sampling fails, the log says so and the draws are returned without it.
 
     Examples
     --------
@@ -110,17 +112,47 @@ def sample(
         rng = np.random.default_rng(deepcopy(random_seed))
         run = Run(draws=draws, tune=tune, rng=rng, **options)
         idata, problems = sample_compiled(model, mixture, run, relabel, compute_convergence_checks)
-        idata = consistent_labels(idata, model, mixture).idata if relabel else idata
+        if relabel:
+            idata = _relabeled(idata, model, compute_convergence_checks, mixture)
     else:
         reason = (
             f"it was given {', '.join(kwargs)}" if mixture else "this is not a conjugate mixture"
         )
         _log.info("Sampling with pm.sample, because %s.", reason)
-        idata = sample_with_pymc(
-            model, draws or NUTS_DRAWS, tune=tune, random_seed=random_seed, **options, **kwargs
-        )
-        idata = consistent_labels(idata, model).idata if relabel else idata
-        problems = nuts_problems(idata, model) if compute_convergence_checks else []
+        options |= kwargs | {"draws": draws or NUTS_DRAWS, "tune": tune, "random_seed": random_seed}
+        idata, problems = _sample_any(model, options, relabel, compute_convergence_checks)
     for problem in problems:
         _log.warning(problem)
+    return idata
+
+
+def _sample_any(
+    model: pm.Model, options: dict[str, Any], relabel: bool, check: bool
+) -> tuple[xr.DataTree, list[str]]:
+    """Return the draws of `pm.sample`, and any convergence problems."""
+    unasked = []
+    if relabel and (asked := options.get("var_names")) is not None and may_need_relabeling(model):
+        # Relabelling needs all the free variables.
+        unasked = [rv.name for rv in model.free_RVs if rv.name not in asked]
+        options = options | {"var_names": [*asked, *unasked]}
+    idata, problems = sample_with_pymc(model, **options), []
+    if relabel:
+        idata = _relabeled(idata, model, check)
+    if check:
+        with keeping_draws("Checking convergence"):
+            problems = nuts_problems(idata, model)
+    if unasked:
+        with keeping_draws("Dropping the variables that are not in var_names"):
+            idata = without_variables(idata, model, unasked)
+    return idata, problems
+
+
+def _relabeled(
+    idata: xr.DataTree, model: pm.Model, check: bool, mixture: ConjugateMixture | None = None
+) -> xr.DataTree:
+    with keeping_draws("Relabelling"):
+        labelled = consistent_labels(idata, model, mixture)
+        idata = labelled.idata
+        for problem in labelled.problems(check):
+            _log.warning(problem)
     return idata

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.stats.convergence import run_convergence_checks
+from pymc.stats.convergence import run_convergence_checks, warn_divergences
 
 from pymc_nefsens.executors import call_each
 from pymc_nefsens.graph.evaluation import free_shapes
 from pymc_nefsens.limits import require_storable
+from pymc_nefsens.sampling.failures import keeping_draws
 
 _EXTREME = 20  # Beyond this logit, a probability has lost half the digits of its complement.
 
@@ -23,6 +24,8 @@ def sample_with_pymc(
     require_storable(
         chains, draws, sum(int(np.prod(shape)) for shape in free_shapes(model).values())
     )
+    if not options.get("return_inferencedata", True):
+        raise ValueError("nef.sample returns a DataTree, so return_inferencedata must be True.")
     asked = options.pop("idata_kwargs", None) or {}
     options |= {
         "draws": draws,
@@ -36,12 +39,29 @@ def sample_with_pymc(
         # One task, since PyMC seeds chains by their place in a run. A worker may not fork.
         options |= {"cores": 1, "progressbar": False}
         [idata] = call_each(executor, [partial(pm.sample, model=model, **options)])
-    return idata if asked.get("include_transformed") else _set_transformed_aside(idata, model)
+    if not asked.get("include_transformed"):
+        with keeping_draws("Setting the transformed values aside"):
+            idata = _set_transformed_aside(idata, model)
+    return idata
 
 
 def nuts_problems(idata: xr.DataTree, model: pm.Model) -> list[str]:
     """Run PyMC's checks, which it skips itself when nutpie samples."""
-    return [warning.message for warning in run_convergence_checks(idata, model)]
+    if any(rv.name in idata["posterior"] for rv in model.free_RVs):
+        found = run_convergence_checks(idata, model)
+    else:
+        found = warn_divergences(idata)
+    return [warning.message for warning in found]
+
+
+def without_variables(idata: xr.DataTree, model: pm.Model, names: list[str]) -> xr.DataTree:
+    """Remove the draws of some free variables, and their transformed values."""
+    names = [*names, *(model.rvs_to_values[model[name]].name for name in names)]
+    groups = idata.to_dict()
+    for path in groups:
+        if path.endswith("posterior"):
+            groups[path] = groups[path].drop_vars(names, errors="ignore")
+    return xr.DataTree.from_dict(groups)
 
 
 def _set_transformed_aside(idata: xr.DataTree, model: pm.Model) -> xr.DataTree:

@@ -17,6 +17,7 @@ from pymc_nefsens.graph.evaluation import over_draws, remembered
 from pymc_nefsens.limits import require_storable
 from pymc_nefsens.numerics import array_math
 from pymc_nefsens.sampling.chain import Trace
+from pymc_nefsens.sampling.failures import keeping_draws
 from pymc_nefsens.sampling.posterior import Posterior
 
 # Beyond these, a stored weight or mean has lost digits that its logarithm or logit still needs.
@@ -48,15 +49,18 @@ def as_datatree(
     w, mu = logs
     values = {mixture.w_name: w} if mixture.w_name else {}
     values[mixture.mu_name] = mu.reshape(*mu.shape[:2], *mixture.mu_shape)
-    values |= _deterministics(model, values)
 
     attrs = attrs | {
         "created_at": datetime.now(UTC).isoformat(),
         "inference_library": "pymc_nefsens",
         "inference_library_version": __version__,
     }
+    draws = _dataset(model, values, SAMPLE_DIMS, attrs)
+    if model.deterministics:
+        with keeping_draws("Computing the Deterministics"):
+            draws = _dataset(model, values | _deterministics(model, values), SAMPLE_DIMS, attrs)
     groups = {
-        "posterior": _dataset(model, values, SAMPLE_DIMS, attrs),
+        "posterior": draws,
         "sample_stats": stats,
         "unconstrained_posterior": exact and _dataset(model, exact, SAMPLE_DIMS),
         "observed_data": _dataset(model, _copies(find_observations(model))),
@@ -95,8 +99,6 @@ def _unconstrained(
 
 
 def _deterministics(model: pm.Model, free: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    if not model.deterministics:
-        return {}
     evaluate = remembered(model, "deterministics", lambda: over_draws(model, model.deterministics))
     chains, draws = next(iter(free.values())).shape[:2]
     first = evaluate({name: values[0, :1] for name, values in free.items()})

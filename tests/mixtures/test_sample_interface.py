@@ -17,6 +17,7 @@ import pymc_nefsens as nef
 from pymc_nefsens.graph.conjugate import read_conjugate_mixture
 from pymc_nefsens.sampling import running
 from pymc_nefsens.sampling.convergence import convergence_problems
+from tests.labels import scrambled_draws as fake
 from tests.mixtures.exact import assert_mean, exact_means
 from tests.mixtures.laws import CASES, EXPONENTIAL
 
@@ -203,6 +204,60 @@ def test_convergence_warnings(fault, message):
     assert message in problems if message else not problems
 
 
+@pytest.fixture
+def switched(monkeypatch):
+    """Stand in for `pm.sample`, with scrambled draws of which chain 2 is in another mode."""
+    rng, size = np.random.default_rng(0), (4, 200)
+    truth = fake.normal_draws(rng, size)
+    truth["mu"][2] += 1
+    draws = fake.scramble(truth, fake.shuffles(rng, 3, size))
+
+    def sample(var_names=draws, **_):
+        return fake.tree({name: draws[name] for name in var_names})
+
+    monkeypatch.setattr(pm, "sample", sample)
+    return fake.batched().model, truth, draws
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_chain_that_disagrees_is_named_once(switched, caplog):
+    model, truth, _ = switched
+    fake.assert_draws(fit(model), truth)
+    assert caplog.text.count("chain 2 still disagrees") == 1
+
+
+def test_only_some_variables_are_kept_but_all_decide_the_labels(switched):
+    model, truth, _ = switched
+    idata = fit(model, var_names=["sigma"])
+    assert list(idata["posterior"].data_vars) == ["sigma"]
+    fake.assert_draws(idata, {"sigma": truth["sigma"]})
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+@pytest.mark.parametrize(
+    "step", ["entry.consistent_labels", "entry.nuts_problems", "nuts._set_transformed_aside"]
+)
+def test_finished_draws_survive_any_failure(step, error, switched, monkeypatch, caplog):
+    def fail(*_):
+        raise error("the cause")
+
+    model, truth, draws = switched
+    monkeypatch.setattr(f"pymc_nefsens.sampling.{step}", fail)
+    fake.assert_draws(fit(model), draws if "labels" in step else truth)
+    assert "did not finish" in caplog.text
+    assert "the cause" in caplog.text
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 10**6)], ids=["wrong dims", "too large"])
+def test_compiled_draws_survive_a_faulty_deterministic(shape, caplog):
+    with by_hand() as model:
+        pm.Deterministic(
+            "faulty", model["rate"][0] * np.ones(shape), dims=["kind", None][: len(shape)]
+        )
+    fake.assert_draws(fit(model), fit(by_hand())["posterior"].to_dataset()[["rate", "share"]])
+    assert "Computing the Deterministics did not finish" in caplog.text
+
+
 def test_short_runs_warn(caplog):
     fit(counts_model(), 20)
     assert "too small to check convergence" in caplog.text
@@ -215,6 +270,7 @@ def test_short_runs_warn(caplog):
         ({"chains": 1.5}, "chains must be a whole number"),
         ({"tune": -1}, "tune must be"),
         ({"draws": 10**9}, "above the limit"),
+        ({"return_inferencedata": False}, "must be True"),
         ({"executor": 4}, "executor must be"),
     ],
 )
