@@ -1,5 +1,6 @@
 """The derivatives of posterior estimates by a model's hyperparameters."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -12,6 +13,7 @@ from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.direct import moved_columns, strangers
 from pymc_nefsens.analysis.effects import Effects, Question
 from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.mismatch import MismatchWarning, mismatch
 from pymc_nefsens.analysis.names import Filter, VarNames
 from pymc_nefsens.analysis.quantities import Functions, Quantities
 from pymc_nefsens.analysis.score_table import score_table
@@ -102,9 +104,11 @@ def sensitivity(
     scores = score_table(fit, catalogue, chosen)
     step_of |= default_steps(fit, catalogue, [h for h in chosen if h not in step_of])
     question = Question(stat, prob, threshold, np.array([step_of[h] for h in chosen]))
-    effects = Effects(question, scores, moved_columns(asked, catalogue, chosen), asked.events)
+    effects = Effects(question, scores, moved_columns(asked, catalogue, chosen), asked)
     by_label = np.array([_label_doubt(fit, h) for h in chosen], object)
-    shared = verdicts.joined(verdicts.sampler_doubt(fit), by_label)
+    if foreign := mismatch(fit):
+        warnings.warn(f"Every row is unreliable, because {foreign}.", MismatchWarning, stacklevel=2)
+    shared = verdicts.joined(foreign, verdicts.sampler_doubt(fit), by_label)
     is_direct = np.array([bool(catalogue.parts.deterministics[h.source.name]) for h in chosen])
     label_doubts, added = asked.label_doubts(), strangers(fit)
     results = {

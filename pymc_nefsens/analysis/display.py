@@ -3,7 +3,7 @@
 import html
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,11 +67,13 @@ def left_out_notes(reasons: Mapping[str, str]) -> list[str]:
     names = defaultdict(list)
     for name, reason in reasons.items():
         names[reason].append(name)
-    notes = []
-    for reason, own in names.items():
-        more = f" and {len(own) - _SHOWN_NAMES:,} more" if len(own) > _SHOWN_NAMES else ""
-        notes.append(f"Left out: {', '.join(own[:_SHOWN_NAMES])}{more}. {reason}")
-    return notes
+    return [f"Left out: {abridged(own, _SHOWN_NAMES)}. {reason}" for reason, own in names.items()]
+
+
+def abridged(names: Sequence[str], most: int) -> str:
+    """List the first names, and count the rest."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def to_error(values: float | np.ndarray, errors: float | np.ndarray) -> np.ndarray:

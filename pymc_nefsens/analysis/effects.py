@@ -1,6 +1,6 @@
 """Estimate and judge every pair of a quantity and a hyperparameter, a few columns at a time."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from pymc_nefsens.analysis.batches import BATCHES, batch_sums, error_of_total
 from pymc_nefsens.analysis.columns import BLOCK_VALUES, Columns
 from pymc_nefsens.analysis.direct import MovedColumns
 from pymc_nefsens.analysis.estimators import Moved, derivatives, tail_reach
+from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.statistics import Statistic, clean, statistic, summarise
 from pymc_nefsens.analysis.verdicts import joined, mixing_doubts, reasons_where
 
@@ -49,14 +50,15 @@ class Effects:
         question: Question,
         scores: Columns,
         moved: Mapping[int, MovedColumns],
-        events: Collection[str],
+        quantities: Quantities,
     ) -> None:
-        self.question, self.table, self.moved, self.events = question, scores, moved, events
+        self.question, self.table, self.moved, self.quantities = question, scores, moved, quantities
+        on_the_edge = verdicts.on_the_edge(quantities.fit, "score")
         self.runs = scores.slices(2 * BLOCK_VALUES)
         self._latest: tuple[slice, np.ndarray, np.ndarray] | None = None
         self.doubts = np.concatenate(
             [
-                np.where(is_finite, mixing_doubts(centred), verdicts.ON_THE_EDGE)
+                np.where(is_finite, mixing_doubts(centred), on_the_edge)
                 for centred, is_finite in map(self._scores, self.runs)
             ]
         )
@@ -97,7 +99,7 @@ class Effects:
         own = {
             "estimate": found.estimate,
             "estimate_mcse": error_of_total(batch_sums(influence)) / draws[0].size,
-            "spread": summary.spread,
+            "spread": summary.probit_spread if question.stat == "mean" else summary.spread,
         }
         own = {group: np.where(is_finite, values, np.nan) for group, values in own.items()}
         has_derivative = is_finite & ~np.asarray(found.is_discrete)
@@ -112,7 +114,9 @@ class Effects:
             reasons_where(~is_finite, verdicts.NOT_FINITE),
             reasons_where(found.is_discrete, verdicts.DISCRETE),
             mixing_doubts(draws),
-            verdicts.scarcity_doubts(summary, name in self.events, question.prob),
+            verdicts.scarcity_doubts(
+                summary, lambda: self.quantities.can_vary(name)[columns], question.prob
+            ),
         )
         pairs["verdict"], pairs["reason"] = verdicts.verdicts(
             pairs["standardized"],
@@ -152,7 +156,7 @@ class Effects:
             "standardized_mcse": error,
             "reason": joined(
                 reasons_where(is_defined & ~np.isfinite(value), verdicts.NOT_FINITE),
-                reasons_where(is_heavy, verdicts.HEAVY_TAIL),
+                reasons_where(is_heavy, verdicts.heavy_tail(self.question.stat)),
             ),
         }
 

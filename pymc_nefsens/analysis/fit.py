@@ -23,6 +23,11 @@ from pymc_nefsens.graph.signatures import law
 from pymc_nefsens.labels.relabeling import consistent_labels
 
 
+def flattened(draws: xr.Dataset) -> dict[str, np.ndarray]:
+    """Return each variable's draws with one draw axis, chain after chain."""
+    return {str(name): v.values.reshape(-1, *v.shape[2:]) for name, v in draws.items()}
+
+
 class Fit:
     """A model with its draws. Of `coords`, only `chain` and `draw` are applied here."""
 
@@ -35,8 +40,9 @@ class Fit:
         posterior = read_posterior(idata, model)
         self.labelled = consistent_labels(idata, model)
         if self.labelled.idata is not idata:
-            posterior = self.labelled.idata["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...)
+            posterior = read_posterior(self.labelled.idata, model)
         unconstrained = read_unconstrained(self.labelled.idata, model)
+        self.has_unconstrained = bool(unconstrained)
         self._with_unconstrained = self.narrowed(posterior.assign(unconstrained.variables))
         self.posterior = self.narrowed(posterior)
         self.chains, self.length = (self.posterior.sizes[dim] for dim in SAMPLE_DIMS)
@@ -55,27 +61,52 @@ class Fit:
         present = [name for name in wanted if name in self._with_unconstrained]
         return blocks(self._with_unconstrained[present], width, finite=self.free)
 
-    def spaced(self, names: Iterable[str], count: int) -> dict[str, np.ndarray]:
-        """Return about `count` evenly spaced draws of some variables."""
+    def thinned(self, names: Iterable[str], count: int) -> xr.Dataset:
+        """Load about `count` evenly spaced draws of some variables."""
         every = max(1, self.chains * self.length // count)
         part = self.posterior[list(names)]
-        part = in_memory(part.isel(draw=slice(None, None, every), missing_dims="ignore"))
-        return {str(name): v.values.reshape(-1, *v.shape[2:]) for name, v in part.items()}
+        return in_memory(part.isel(draw=slice(None, None, every), missing_dims="ignore"))
+
+    def spaced(self, names: Iterable[str], count: int) -> dict[str, np.ndarray]:
+        """Return those draws with one draw axis."""
+        return flattened(self.thinned(names, count))
+
+    def at(
+        self, positions: np.ndarray, names: Iterable[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Return variables, by default the free ones, at positions counted chain after chain."""
+        chain, draw = (xr.Variable("point", index) for index in np.divmod(positions, self.length))
+        part = self.posterior[self.free if names is None else list(names)]
+        part = in_memory(part.isel(chain=chain, draw=draw)).transpose("point", ...)
+        return {str(name): draws.values for name, draws in part.items()}
+
+    def sample_stats(self) -> xr.Dataset:
+        """Return the sampler's statistics of these draws, or none if they cannot be matched."""
+        idata = self.labelled.idata
+        if "sample_stats" not in idata.children:
+            return xr.Dataset()
+        stats = idata["sample_stats"].to_dataset()
+        if not set(SAMPLE_DIMS) <= set(stats.dims):
+            return xr.Dataset()
+        # The posterior may have been narrowed without the other groups.
+        for dim in SAMPLE_DIMS:
+            labels, known = self.posterior.get_index(dim), stats.get_index(dim)
+            if not labels.equals(known):
+                if not (known.is_unique and labels.isin(known).all()):
+                    return xr.Dataset()
+                stats = stats.isel({dim: known.get_indexer(labels)})
+        return stats.transpose(*SAMPLE_DIMS, ...)
 
     def divergences(self) -> tuple[int, float]:
-        """Return the number and the share of divergent transitions."""
-        idata = self.labelled.idata
-        if "sample_stats" not in idata.children or "diverging" not in idata["sample_stats"]:
+        """Return the number and the share of draws at which any step method diverged."""
+        stats = self.sample_stats() or self.labelled.idata.children.get(
+            "sample_stats", xr.Dataset()
+        )
+        if "diverging" not in stats:
             return 0, 0.0
-        diverging = idata["sample_stats"].to_dataset()["diverging"]
-        # The posterior may have been narrowed without the other groups.
-        if diverging.size > self.chains * self.length and set(SAMPLE_DIMS) <= set(
-            diverging.indexes
-        ):
-            kept = {dim: self.posterior[dim] for dim in SAMPLE_DIMS}
-            diverging = diverging.reindex(kept, fill_value=False)
-        count = int(np.count_nonzero(diverging.values))
-        return count, count / diverging.size
+        diverging = stats["diverging"].astype(bool)
+        diverging = diverging.any([dim for dim in diverging.dims if dim not in SAMPLE_DIMS])
+        return int(diverging.sum()), float(diverging.mean())
 
     def stuck(self) -> list[str]:
         """Return the continuous free variables that no chain has moved."""

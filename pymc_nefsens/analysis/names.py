@@ -36,7 +36,7 @@ def stored_name(name: str) -> str:
 
 def selected_names(dataset: xr.Dataset, var_names: Sequence[str], filter_vars: Filter) -> list[str]:
     """Select variables as ArviZ does: by name, by pattern, or by "~" to exclude."""
-    return [str(name) for name in _var_names(list(var_names), dataset, filter_vars) or ()]
+    return list(dict.fromkeys(map(str, _var_names(list(var_names), dataset, filter_vars) or ())))
 
 
 def as_index(selection: Any) -> Any:

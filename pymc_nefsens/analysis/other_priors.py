@@ -10,10 +10,12 @@ from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.columns import BLOCK_VALUES, Columns
 from pymc_nefsens.analysis.direct import affected, recomputed, strangers
 from pymc_nefsens.analysis.importance import smoothed_weights, weighted_mean
+from pymc_nefsens.analysis.mismatch import mismatch
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.score_table import usable_draws
-from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
+from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter, InvalidSettingError
 from pymc_nefsens.analysis.statistics import clean, summarise
+from pymc_nefsens.analysis.unvisited import LARGEST_UNVISITED_SHARE, Sample, Unvisited
 from pymc_nefsens.graph.scores import bounds, log_density
 from pymc_nefsens.graph.signatures import Kind
 from pymc_nefsens.graph.sources import Source
@@ -21,10 +23,6 @@ from pymc_nefsens.graph.terms import Term
 
 type Setting = dict[Hyperparameter, float]
 type Changes = Mapping[Source, np.ndarray]
-
-
-class InvalidSettingError(ValueError):
-    """A value lies outside what the distribution allows."""
 
 
 @dataclass
@@ -73,9 +71,10 @@ def doubts_about(quantities: Quantities, tables: Mapping[str, Columns]) -> dict[
     """Return, for each element, the reason why its draws cannot be relied on, or nothing."""
     shared, labels = verdicts.sampler_doubt(quantities.fit), quantities.label_doubts()
 
-    def own(name: str, draws: np.ndarray) -> np.ndarray:
+    def own(name: str, run: slice) -> np.ndarray:
+        draws = tables[name].read(run)
         is_finite, _ = clean(draws)
-        scarce = verdicts.scarcity_doubts(summarise(draws), name in quantities.events)
+        scarce = verdicts.scarcity_doubts(summarise(draws), lambda: quantities.can_vary(name)[run])
         found = verdicts.joined(verdicts.mixing_doubts(draws), scarce)
         return np.where(is_finite, found, verdicts.NOT_FINITE)
 
@@ -83,7 +82,7 @@ def doubts_about(quantities: Quantities, tables: Mapping[str, Columns]) -> dict[
         name: verdicts.joined(
             labels.get(name, ""),
             shared,
-            np.concatenate([own(name, table.read(run)) for run in table.slices(BLOCK_VALUES)]),
+            np.concatenate([own(name, run) for run in table.slices(BLOCK_VALUES)]),
         )
         for name, table in tables.items()
     }
@@ -95,6 +94,12 @@ class Reweighter:
     def __init__(self, quantities: Quantities, catalogue: Catalogue) -> None:
         self.quantities, self.catalogue, self.fit = quantities, catalogue, quantities.fit
         self._present: dict[Term, np.ndarray] = {}
+        self._unvisited = Unvisited(self.fit)
+
+    @cached_property
+    def mismatch(self) -> str:
+        """How the draws differ from the model's posterior, or nothing."""
+        return mismatch(self.fit)
 
     @cached_property
     def tables(self) -> dict[str, Columns]:
@@ -108,33 +113,46 @@ class Reweighter:
 
     def at(self, setting: Setting) -> Estimates:
         """Return the estimates, or else the reason why these draws cannot give them."""
-        setting = {h: value for h, value in setting.items() if value != h.value}
         changes = self.catalogue.changed(setting)
+        terms = self.catalogue.parts.terms_of(changes)
         log_ratios = np.zeros((self.fit.chains, self.fit.length))
-        growth = [h.source.variable or h.name for h in setting if h.is_certain]
-        for term in self.catalogue.parts.terms_of(changes):
+        growth = [
+            h.source.variable or h.name
+            for h, value in setting.items()
+            if h.is_certain and value != h.value
+        ]
+        for term in terms:
             new, grows = self._log_density(term, changes)
-            if not np.isfinite(new).any() and not any(
-                s in term.sources and s.refusal for s in changes
-            ):
+            if not (np.isfinite(new).any() or self._moves_edge(term, changes)):
                 raise InvalidSettingError(
                     f"{described(setting)} is not valid: it leaves {term.name!r} no finite density."
                 )
             if term not in self._present:
                 self._present[term] = self._log_density(term, {})[0]
             if not np.isfinite(self._present[term]).all():
-                return Estimates(message=verdicts.ON_THE_EDGE.replace("score", "density"))
+                return Estimates(message=self.mismatch or verdicts.on_the_edge(self.fit, "density"))
             log_ratios += np.where(np.isnan(new), -np.inf, new) - self._present[term]
             growth += [term.name] * grows
+        if self.mismatch:
+            return Estimates(message=self.mismatch)
         if growth:
             return Estimates(message=f"the support of {growth[0]!r} may grow to where no draw is")
 
         weights = smoothed_weights(log_ratios)
         if weights.problem:
             return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, message=weights.problem)
+        beyond = self._beyond_the_draws(terms, changes, log_ratios)
+        if (share := beyond.shares.sum() if beyond else 0.0) > LARGEST_UNVISITED_SHARE:
+            message = f"about {share:.0%} of that posterior lies where there are no draws"
+            return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, message=message)
         moved = self._moved_tables(changes)
         found = weighted_means(self.tables | moved, weights.values)
         found.pareto_k, found.ess = weights.pareto_k, weights.ess
+        if beyond and share * weights.ess > 0.01:
+            for name, mean in found.means.items():
+                gaps = self.quantities.at(name, beyond.values, beyond.positions) - mean
+                bias = beyond.shares @ np.where(np.isfinite(gaps), gaps, 0)
+                found.errors[name] = np.hypot(found.errors[name], bias)
         # The weights follow variables that need not be among the quantities, and may mix worse.
         series = weights.values[None].copy()
         clean(series)
@@ -142,6 +160,22 @@ class Reweighter:
         doubts = self.doubts | (doubts_about(self.quantities, moved) if moved else {})
         found.doubts = {name: verdicts.joined(own, shared) for name, own in doubts.items()}
         return found
+
+    def _beyond_the_draws(
+        self, terms: list[Term], changes: Changes, log_ratios: np.ndarray
+    ) -> Sample | None:
+        """Return points that stand for the mass which the changes add where there are no draws."""
+        model, new = self.fit.model, self.catalogue.values | dict(changes)
+        return self._unvisited.sample(
+            {name for term in terms for name in term.variables},
+            lambda values: {term.name: log_density(model, term, values, new) for term in terms},
+            log_ratios,
+        )
+
+    @staticmethod
+    def _moves_edge(term: Term, changes: Changes) -> bool:
+        """Tell whether valid values may still rule out every draw, as a moved bound can."""
+        return bool(term.edges.bounds) or any(s.name in term.edges.unknown for s in changes)
 
     def _log_density(self, term: Term, changes: Changes) -> tuple[np.ndarray, bool]:
         """Return a term's log-density for each draw, and whether its support may have grown."""

@@ -1,5 +1,6 @@
 """The quantities of an analysis: variables of the posterior, and the user's functions of it."""
 
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,12 +20,13 @@ from pymc_nefsens.analysis.names import (
     stored_name,
     unknown_name,
 )
-from pymc_nefsens.draws import SAMPLE_DIMS, blocks
-from pymc_nefsens.graph.dependence import transformed_names
+from pymc_nefsens.draws import SAMPLE_DIMS, blocks, in_memory
+from pymc_nefsens.graph.dependence import Values, derived, transformed_names
 
 type Functions = Mapping[str, Callable[[xr.Dataset], xr.DataArray]]
 
 MOST_RESULTS = 10_000_000
+_TRIAL_DRAWS = 32
 
 
 class Piece(NamedTuple):
@@ -62,14 +64,15 @@ class Quantities:
                 f"var_names={var_names!r} selects nothing, and there are no quantities."
             )
 
-        first = next(self.pieces()).posterior if self.functions else fit.posterior
+        first = fit.posterior
+        if fit.is_lazy and self.functions:
+            first = in_memory(first.head(draw=_TRIAL_DRAWS))
         found = self.evaluate(first, self.names)
-        if fit.is_lazy:
-            self._require_drawwise(first, found)
+        self._require_drawwise(first, found)
         self._found = None if fit.is_lazy else found
         self.templates = _templates(found)
-        #: The quantities that are conditions, whose mean is a probability.
-        self.events = {name for name, draws in found.items() if draws.dtype.kind == "b"}
+        self._discrete = {name for name, draws in found.items() if draws.dtype.kind != "f"}
+        self._varies: dict[str, np.ndarray] = {}
         self.width = sum(template.size for template in self.templates.values())
         dims = {dim for template in self.templates.values() for dim in template.dims}
         if unknown := set(self.coords) - dims - set(fit.posterior.dims):
@@ -155,14 +158,90 @@ class Quantities:
             coords |= template.coords.variables
         return xr.Dataset(variables, coords | extra)
 
-    def _require_drawwise(self, first: xr.Dataset, found: dict[str, xr.DataArray]) -> None:
-        half = {"draw": slice(0, (first.sizes["draw"] + 1) // 2)}
-        for name, draws in self.evaluate(first.isel(half), list(self.functions)).items():
-            if not _same(draws, found[name].isel(half)):
-                raise ValueError(
-                    f"The quantity {name!r} combines different draws, but a Dask-backed posterior "
-                    "reaches it one block at a time. Compute what it pools beforehand."
-                )
+    def at(self, name: str, values: Values, positions: np.ndarray) -> np.ndarray:
+        """Compute a quantity, as (point, element), at other values of the free variables.
+
+        Variables that the model does not know keep the values of the draws at `positions`. A
+        function that accepts no other draws than the posterior's gives NaN.
+        """
+        posterior, model = self.fit.posterior, self.fit.model
+        needed = [name] if name in self.variables else list(map(str, posterior.data_vars))
+        needed = [n for n in needed if posterior[n].dims[:2] == SAMPLE_DIMS]
+        arrays = {n: values[n] for n in needed if n in values}
+        arrays |= {
+            v.name: derived(model, v.name, values) for v in model.deterministics if v.name in needed
+        }
+        if others := [n for n in needed if n not in arrays]:
+            arrays |= self.fit.at(positions, others)
+        points = posterior.drop_dims(SAMPLE_DIMS).assign(
+            {n: (posterior[n].dims, array[None]) for n, array in arrays.items()}
+        )
+        points = points.assign_coords(chain=[0], draw=np.arange(len(positions)))
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                draws = self.evaluate(points, [name])[name]
+        except (ValueError, KeyError, IndexError):
+            return np.full((len(positions), self.templates[name].size), np.nan)
+        return draws.values.reshape(len(positions), -1).astype(float)
+
+    def can_vary(self, name: str) -> np.ndarray:
+        """Tell which elements may take other values than the draws show.
+
+        A true constant, such as the sum of weights, keeps its value far outside the draws too.
+        """
+        fit, size = self.fit, self.templates[name].size
+        if name in fit.free and name not in self._discrete:
+            return np.zeros(size, bool)  # Whether the sampler moved it is checked apart.
+        if name in self._discrete or name not in (*self.functions, *fit.model.named_vars):
+            return np.ones(size, bool)
+        if name not in self._varies:
+            positions = np.linspace(0, fit.chains * fit.length - 1, 4 * _TRIAL_DRAWS).astype(int)
+            draws = fit.at(positions)
+            usual = self.at(name, draws, positions)
+            far = self.at(name, {n: _far_out(own) for n, own in draws.items()}, positions)
+            differs = ~np.isclose(far, usual, rtol=1e-6, atol=0) & ~np.isnan(far)
+            self._varies[name] = differs.any(0) | np.isnan(far).all(0)
+        return self._varies[name]
+
+    def _require_drawwise(self, posterior: xr.Dataset, found: dict[str, xr.DataArray]) -> None:
+        """Refuse a function whose value at its extreme draws depends on the other draws."""
+        for name in self.functions:
+            values = found[name].values
+            totals = np.nansum(values.reshape(*values.shape[:2], -1)[..., :1], -1)
+            for position in {totals.argmin(), totals.argmax()}:
+                index = np.unravel_index(position, totals.shape)
+                alone = self.evaluate(_copies_of(posterior, index), [name])[name]
+                one = {dim: [i] for dim, i in zip(SAMPLE_DIMS, index, strict=True)}
+                if _same(found[name].isel(one), alone.isel(one)):
+                    continue
+                # A function that simulates differs from itself too, and is welcome.
+                if _same(found[name], self.evaluate(posterior, [name])[name]):
+                    raise ValueError(
+                        f"The quantity {name!r} combines different draws, as `x - x.mean()` does. "
+                        "What it pools would move with the prior too, so each draw must stand "
+                        "alone. To hold such a figure fixed, compute it beforehand."
+                    )
+
+
+def _far_out(draws: np.ndarray) -> np.ndarray:
+    """Stretch draws away from their mean by factors of up to a million, which keeps their sums."""
+    rng, column = np.random.default_rng(0), (-1, *[1] * (draws.ndim - 1))
+    if draws.dtype.kind != "f":
+        # Any other value could be an index out of range.
+        return np.where(rng.random(draws.shape) < 0.5, draws, draws == 0).astype(draws.dtype)
+    factors = np.geomspace(1, 1e6, len(draws)).reshape(column)
+    return draws.mean(0) + factors * (draws - draws.mean(0))
+
+
+def _copies_of(posterior: xr.Dataset, index: tuple) -> xr.Dataset:
+    """Return a posterior of the same shape, in which every draw is the one at `index`."""
+    return posterior.assign(
+        {
+            name: draws.copy(data=np.broadcast_to(draws.values[index], draws.shape))
+            for name, draws in posterior.data_vars.items()
+            if draws.dims[:2] == SAMPLE_DIMS
+        }
+    )
 
 
 def single_quantity(fit: Fit, label: str, functions: Functions | None) -> tuple[Quantities, str]:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.mismatch import MismatchWarning
 from pymc_nefsens.analysis.names import Filter, VarNames, stored_name
 from pymc_nefsens.analysis.other_priors import (
     Estimates,
@@ -49,8 +50,9 @@ def reweight(
 ) -> xr.DataTree:
     """Estimate posterior means under other priors, by Pareto-smoothed importance sampling.
 
-    Where the weights are unreliable, or the support of a prior grows, the estimates are NaN and a
-    warning says why. Mixtures are relabelled first, unless that has been done.
+    Where the weights are unreliable, the new posterior reaches beyond the draws, or the draws are
+    not the model's, the estimates are NaN and a warning says why. Mixtures are relabelled first,
+    unless that has been done.
 
     Parameters
     ----------
@@ -109,8 +111,12 @@ def reweight(
             own.means.pop(name, None)
             own.errors.pop(name, None)
 
-    again = [i for i, own in enumerate(found) if refit and own.message]
-    if again:
+    # Another fit of a model that did not give the draws would answer another question.
+    again = [i for i, own in enumerate(found) if refit and own.message and not reweighter.mismatch]
+    has_data = bool(model.observed_RVs or model.potentials)
+    for i in () if has_data else again:
+        found[i].message += ", and a refit of a model with no data would only give its prior"
+    if again and has_data:
         from pymc_nefsens.analysis.refits import refitted
 
         seeds = np.random.default_rng(random_seed).integers(2**30, size=len(rows))[again].tolist()
@@ -118,7 +124,11 @@ def reweight(
         for i, new in zip(again, refitted(asked, catalogue, *arguments), strict=True):
             found[i].means, found[i].errors, found[i].doubts = new.means, new.errors, new.doubts
             found[i].message += f", and {new.message}" if new.message else ""
-    _warn(rows, found, refit)
+    if reweighter.mismatch:
+        message = f"There are no estimates, because {reweighter.mismatch}."
+        warnings.warn(message, MismatchWarning, stacklevel=2)
+    else:
+        _warn(rows, found, suggest_refit=has_data and not refit)
     return _as_tree(asked, rows, found, [i for i in again if found[i].means])
 
 
@@ -137,7 +147,7 @@ def _read_settings(catalogue: Catalogue, settings: Mapping[str, Any]) -> list[Se
     return [{h: float(values[i]) for h, values in columns.items()} for i in range(shape[0])]
 
 
-def _warn(rows: list[Setting], found: list[Estimates], refit: bool) -> None:
+def _warn(rows: list[Setting], found: list[Estimates], suggest_refit: bool) -> None:
     lines = [
         f"No estimate at {described(setting)}: {own.message}."
         for setting, own in zip(rows, found, strict=True)
@@ -145,7 +155,7 @@ def _warn(rows: list[Setting], found: list[Estimates], refit: bool) -> None:
     ]
     if len(lines) > _SHOWN_SETTINGS:
         lines[_SHOWN_SETTINGS:] = [f"Nor at {len(lines) - _SHOWN_SETTINGS} more settings."]
-    if lines and not refit:
+    if lines and suggest_refit:
         lines.append("refit=True samples again there.")
     doubted = {name: r for own in found for name, each in own.doubts.items() for r in each if r}
     lines += [f"{name} is unreliable: {r}." for name, r in list(doubted.items())[:_SHOWN_SETTINGS]]

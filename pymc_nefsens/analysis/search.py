@@ -10,6 +10,7 @@ _MOST_PROBES = 200
 _FARTHEST = 1e6
 #: Nor does it take smaller strides than this many. A vague prior's scale may have to shrink a lot.
 _FINEST = 1e-9
+_TINY = 1e-300
 
 
 class Probe(NamedTuple):
@@ -21,6 +22,8 @@ class Probe(NamedTuple):
     problem: str = ""
     #: Why a value that there is cannot be relied on.
     doubt: str = ""
+    #: False outside the function's domain, as opposed to where it is only hard to estimate.
+    is_valid: bool = True
 
 
 class Side(NamedTuple):
@@ -59,10 +62,28 @@ def _walk(probe: Callable[[float], Probe], start: float, scale: float) -> Side:
         # Near 0, where a scale ends, the next digits still matter.
         resolution = max(1e-2 * min(abs(here - start), abs(here) or np.inf), _FINEST * abs(scale))
         if wall is not None and abs(wall - here) <= resolution:
-            break
+            return _to_the_limit(probe, here, wall)
         if abs(here - start) > _FARTHEST * abs(scale):
             break
     return Side(here, problem="nothing was tried" if wall is None else probe(wall).problem)
+
+
+def _to_the_limit(probe: Callable[[float], Probe], here: float, wall: float) -> Side:
+    """Close in on the end of the domain, where the last digits matter, as for a small rate."""
+    while not probe(wall).is_valid:
+        if here * wall <= 0 and abs(here) > _TINY:
+            there = np.copysign(max(min(abs(here) / 10, abs(here) ** 1.5), _TINY), here)
+        elif abs(here) > _TINY and abs(wall - here) > 1e-12 * abs(here):
+            there = (here + wall) / 2
+        else:
+            break
+        if probe(there).problem:
+            wall = there
+        elif np.sign(probe(there).gap) != np.sign(probe(here).gap):
+            return _root_between(probe, here, there)
+        else:
+            here = there
+    return Side(here, problem=probe(wall).problem)
 
 
 def _root_between(probe: Callable[[float], Probe], here: float, there: float) -> Side:
@@ -76,7 +97,7 @@ def _root_between(probe: Callable[[float], Probe], here: float, there: float) ->
         # Pareto k is noisy, so a point in between may fail. That counts as being past the root.
         return probe(there if probe(value).problem else value).gap
 
-    root = brentq(gap, here, there, xtol=1e-6 * abs(there - here))
+    root = brentq(gap, here, there, xtol=1e-6 * min(abs(there - here), abs(there) or np.inf))
     past = [value for value in tried if np.sign(probe(value).gap) != np.sign(probe(here).gap)]
     first = min(past, key=lambda value: abs(value - root))
     problem = probe(first).problem

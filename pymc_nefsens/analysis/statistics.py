@@ -42,6 +42,17 @@ class Summary(NamedTuple):
         return np.where((width > 0) & (width < self.sd), width, self.sd)
 
     @property
+    def probit_spread(self) -> np.ndarray:
+        """The spread, or for an event of probability p the normal density at its quantile p.
+
+        A move of p, divided by that density, is the move of its probit. That is how far the mean
+        of an underlying normal quantity moves, in its own standard deviations.
+        """
+        gap = self.ordered[:, -1] - self.ordered[:, 0]
+        z = special.ndtri((self.ordered > self.ordered[:, :1]).mean(1))
+        return np.where(self.is_two_valued, gap * _normal_density(z), self.spread)
+
+    @property
     def is_two_valued(self) -> np.ndarray:
         """Whether every draw is the least or the greatest, as an indicator's are."""
         return ((self.ordered == self.ordered[:, :1]) | (self.ordered == self.ordered[:, -1:])).all(
@@ -97,13 +108,17 @@ def statistic(stat: str, prob: float | None, draws: np.ndarray, summary: Summary
     return Statistic(summary.sd, squared, corrections)
 
 
+def _normal_density(z: np.ndarray) -> np.ndarray:
+    return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+
+
 def _quantile(prob: float, draws: np.ndarray, summary: Summary) -> Statistic:
     """Follow the average of the quantiles in a narrow window, which needs no density estimate.
 
     The window's width is the usual one for the density at a quantile, with a normal reference.
     """
     size, z = summary.ordered.shape[1], special.ndtri(prob)
-    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    density = _normal_density(z)
     half = (4.5 * density**4 / (2 * z**2 + 1) ** 2 / size) ** (1 / 5)
     half = min(half, prob / 2, (1 - prob) / 2)
     first, last = int((prob - half) * (size - 1)), int(np.ceil((prob + half) * (size - 1)))

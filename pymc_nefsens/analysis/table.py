@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_nefsens.analysis.display import AnnotatedFrame, left_out_notes, to_error
+from pymc_nefsens.analysis.display import AnnotatedFrame, abridged, left_out_notes, to_error
 from pymc_nefsens.analysis.names import (
     Filter,
     VarNames,
@@ -162,10 +162,20 @@ def _notes(sens: xr.DataTree, verdicts: np.ndarray) -> list[str]:
     counts = ", ".join(
         f"{n:,} {verdict}" for verdict, n in pd.Series(verdicts).value_counts().items()
     )
-    notes = [f"Posterior {stat}, against {attrs['threshold']:g} sd per step. In all: {counts}."]
+    notes = left_out_notes(left_out(sens))
     if attrs["divergences"]:
         notes.append(f"Divergent transitions: {attrs['divergences']:,}.")
-    left_out = sens["left_out"].to_dataset()
-    return notes + left_out_notes(
-        dict(zip(left_out["name"].values, left_out["reason"].values, strict=True))
-    )
+    closing = f"Posterior {stat}, against {attrs['threshold']:g} sd per step. In all: {counts}."
+    return [*notes, f"{closing} {not_varied(sens)}".rstrip()]
+
+
+def left_out(sens: xr.DataTree) -> dict[str, str]:
+    """Return the reason for each number in the priors that was not varied."""
+    group = sens["left_out"].to_dataset()
+    return dict(zip(group["name"].values.tolist(), group["reason"].values.tolist(), strict=True))
+
+
+def not_varied(sens: xr.DataTree) -> str:
+    """Return the sentence that keeps the verdicts from being read as covering every prior."""
+    names = list(left_out(sens))
+    return f"Not varied, so without a verdict: {abridged(names, 4)}." if names else ""

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from numbers import Real
 
 import numpy as np
@@ -12,13 +11,16 @@ import xarray as xr
 
 from pymc_nefsens.analysis.display import number, to_error, with_error
 from pymc_nefsens.analysis.fit import Fit
-from pymc_nefsens.analysis.other_priors import InvalidSettingError, Reweighter, settable
+from pymc_nefsens.analysis.mismatch import MismatchWarning
+from pymc_nefsens.analysis.other_priors import Reweighter, Setting, settable
 from pymc_nefsens.analysis.quantities import Functions, single_quantity
 from pymc_nefsens.analysis.reweighting import ReweightingWarning
-from pymc_nefsens.analysis.search import Probe, search
-from pymc_nefsens.analysis.selection import Catalogue
+from pymc_nefsens.analysis.search import Probe, Side, search
+from pymc_nefsens.analysis.selection import Catalogue, InvalidSettingError
 from pymc_nefsens.analysis.steps import default_steps, given_steps
-from pymc_nefsens.analysis.verdicts import joined
+from pymc_nefsens.analysis.verdicts import Z_95, joined
+
+_TOO_CLOSE = "the target lies within the Monte Carlo error. Draw more"
 
 
 @dataclass(frozen=True)
@@ -117,24 +119,27 @@ def tipping_point(
     fit = Fit(idata, model)
     asked, label = single_quantity(fit, quantity, quantities)
     reweighter = Reweighter(asked, catalogue)
-    [name] = asked.names
     if reweighter.unknown_origin({varied: 0}):
-        raise ValueError(f"The model does not know {name!r}. Compute it with quantities=.")
+        raise ValueError(
+            f"The model does not know {asked.names[0]!r}. Compute it with quantities=."
+        )
 
-    @cache
+    probes: dict[float, Probe] = {}
+
     def probe(value: float) -> Probe:
-        try:
-            found = reweighter.at({varied: value})
-        except InvalidSettingError:
-            return Probe(problem="the prior allows no more")
-        if found.message:
-            return Probe(problem=found.message)
-        mean, error = found.means[name].item(), found.errors[name].item()
-        problem = "" if np.isfinite(mean) else "it is not finite"
-        return Probe(mean - target, error, found.ess, problem, found.doubts[name].item())
+        if value not in probes:
+            probes[value] = _probe(reweighter, {varied: value}, target)
+        return probes[value]
 
     if problem := probe(varied.value).problem:
-        raise ValueError(f"{label} has no posterior mean to start from: {problem}.")
+        if not reweighter.mismatch:
+            raise ValueError(f"{label} has no posterior mean to start from: {problem}.")
+        message = f"There is no tipping point, because {problem}."
+        warnings.warn(message, MismatchWarning, stacklevel=2)
+        return TippingPoint(
+            *(label, float(target), varied.name, np.nan, np.nan, np.nan, np.nan, varied.value),
+            *(np.nan, (varied.value, varied.value), problem, message),
+        )
     natural = np.nan if varied.refusal else default_steps(fit, catalogue, [varied])[varied]
     step = given.get(varied, natural)
     scale = natural if 0 < natural < np.inf else abs(varied.value) or 1.0
@@ -147,9 +152,16 @@ def tipping_point(
     present = with_error(estimate, probe(varied.value).error)
     message = f"The posterior mean of {label} is {present} at {varied.name}={number(varied.value)}."
     ends = [_end_of_search(side.end, varied.value) for side in sides]
+    close = [] if roots else _within_error(probes, sides, varied.value)
     if roots:
         away = f", {number(abs(distance), 2)} steps away" if np.isfinite(distance) else ""
         message += f" It reaches {number(target)} at {varied.name}={with_error(value, mcse)}{away}."
+    elif close:
+        there = with_error(probes[close[0]].gap + target, probes[close[0]].error)
+        message += (
+            f" From {ends[0]} to {ends[1]} it may or may not reach {number(target)}: at "
+            f"{varied.name}={number(close[0], 3)} it is {there}."
+        )
     else:
         message += f" No value from {ends[0]} to {ends[1]} takes it to {number(target)}."
     for word, end, side in zip(("Below", "Above"), ends, sides, strict=True):
@@ -157,7 +169,7 @@ def tipping_point(
         if side.problem and not abs(side.end - varied.value) >= abs(value - varied.value):
             message += f" {word} {end}, {side.problem}."
     cited = [varied.value, value] if roots else [varied.value, *(side.end for side in sides)]
-    if reason := joined(*([probe(at).doubt] for at in cited)).item():
+    if reason := joined([_TOO_CLOSE if close else ""], *(probe(at).doubt for at in cited)).item():
         message += f" This is unreliable: {reason}."
         warnings.warn(f"{label} is unreliable: {reason}.", ReweightingWarning, stacklevel=2)
     return TippingPoint(
@@ -166,8 +178,35 @@ def tipping_point(
     )
 
 
+def _probe(reweighter: Reweighter, setting: Setting, target: float) -> Probe:
+    try:
+        found = reweighter.at(setting)
+    except InvalidSettingError:
+        return Probe(problem="the prior allows no more", is_valid=False)
+    if found.message:
+        return Probe(problem=found.message)
+    [name] = found.means
+    mean, error = found.means[name].item(), found.errors[name].item()
+    problem = "" if np.isfinite(mean) else "it is not finite"
+    return Probe(mean - target, error, found.ess, problem, found.doubts[name].item())
+
+
+def _within_error(
+    probes: dict[float, Probe], sides: tuple[Side, Side], start: float
+) -> list[float]:
+    """Return the searched values whose Monte Carlo interval holds the target, the nearest first."""
+    close = [
+        value
+        for value, probe in probes.items()
+        if sides[0].end <= value <= sides[1].end and abs(probe.gap) <= Z_95 * probe.error
+    ]
+    return sorted(close, key=lambda value: abs(value - start))
+
+
 def _end_of_search(end: float, start: float) -> str:
     """Keep the digits that tell the end from the start, and from 0."""
+    if abs(end) < 1e-290:
+        return "0"
     return number(to_error(end, min(abs(end - start), abs(end)) / 10))
 
 

@@ -1,5 +1,8 @@
 """Verdicts, and the reasons for which draws may not support one. An empty reason is none."""
 
+from collections.abc import Callable
+from functools import lru_cache
+
 import numpy as np
 
 from pymc_nefsens.analysis.fit import Fit
@@ -8,6 +11,7 @@ from pymc_nefsens.diagnostics import mixing
 
 ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE = "locally robust", "sensitive", "undecided", "unreliable"
 Z_95 = 1.96
+_ALSO = ". Also, "
 
 # These are looser than a sampler's warnings: among a thousand well-mixed quantities a few pass
 # R-hat 1.01 by chance, and the error bars already widen as the effective sample size falls.
@@ -16,28 +20,42 @@ SUSPECT_RHAT, LARGEST_RHAT = 1.02, 1.05
 LARGEST_DIVERGENT_SHARE = 0.002
 FEWEST_EVENTS = 10
 
-HEAVY_TAIL = (
-    "a heavy tail: a few draws carry the derivative, and rarer ones could change the verdict. Ask "
-    "for a quantile or a logarithm, or draw more; in a mixture, a component may be empty"
-)
 NO_STEP = "no prior defines a step for this hyperparameter. Give one with steps="
 SPANS = "the Monte Carlo interval spans the threshold. Draw more"
 NOT_FINITE = "the quantity is not finite in every draw. Redefine it so that it is"
-ON_THE_EDGE = (
-    "the score is not finite in every draw, as when draws round onto the edge of their space. Use "
-    "nef.sample, or pm.sample(idata_kwargs={'include_transformed': True})"
-)
 DISCRETE = "a quantile of a discrete quantity moves in jumps. Ask for a probability or the mean"
 RARE = f"too few effective draws: fewer than {FEWEST_EVENTS} show the rarer outcome. Draw more"
 UNSEEN = (
-    "too few effective draws: the condition has the same outcome in all of them, so the other's "
-    "probability is unknown unless the model rules it out. Draw more"
+    "too few effective draws: it has the same outcome in all of them, so the probability of any "
+    "other is unknown. Draw more"
 )
 THIN_TAIL = "too few effective draws lie beyond this quantile. Draw more"
 UNKNOWN_ORIGIN = (
     "the model does not know this variable, which may depend on the hyperparameter directly. "
     "Compute it with quantities="
 )
+
+
+def heavy_tail(stat: str) -> str:
+    """Return the reason for a derivative that rests on a heavy tail."""
+    remedy = "Draw more" if stat == "quantile" else "Ask for a quantile, or draw more"
+    return (
+        "a heavy tail: a few draws carry the derivative, and rarer ones could change the verdict, "
+        f"as when a mixture's component is sometimes empty. {remedy}"
+    )
+
+
+def on_the_edge(fit: Fit, what: str) -> str:
+    """Return the reason for a score or a density that is not finite."""
+    remedy = (
+        "Use a prior that puts less mass there"
+        if fit.has_unconstrained
+        else "Use nef.sample, or pm.sample(idata_kwargs={'include_transformed': True})"
+    )
+    return (
+        f"the {what} is not finite in every draw, as when draws round onto the edge of their "
+        f"space. {remedy}"
+    )
 
 
 def reasons_where(condition: np.ndarray | bool, reason: str) -> np.ndarray:
@@ -51,11 +69,22 @@ def joined(*reasons: np.ndarray | str) -> np.ndarray:
     result = result.copy()
     for other, given in zip(others, reasons[1:], strict=True):
         if np.any(np.asarray(given, object) != ""):
-            result = _join(result, other)
+            result = np.asarray(_join(result, other), object)
     return result
 
 
-_join = np.frompyfunc(lambda a, b: a if b in a else f"{a}. Also, {b}" if a else b, 2, 1)
+@lru_cache(maxsize=256)
+def _join_two(first: str, second: str) -> str:
+    """Append one reason to another, without the causes and the advice that it has given already."""
+    for cause in second.split(_ALSO):
+        statement, *advice = cause.split(". ")
+        if statement not in first:
+            new = ". ".join([statement, *(each for each in advice if each not in first)])
+            first = f"{first}{_ALSO}{new}" if first else new
+    return first
+
+
+_join = np.frompyfunc(_join_two, 2, 1)
 
 
 def sampler_doubt(fit: Fit) -> str:
@@ -71,17 +100,19 @@ def sampler_doubt(fit: Fit) -> str:
     return ""
 
 
-def scarcity_doubts(summary: Summary, is_event: bool, prob: float | None = None) -> np.ndarray:
+def scarcity_doubts(
+    summary: Summary, can_vary: Callable[[], np.ndarray], prob: float | None = None
+) -> np.ndarray:
     """Return a reason for each quantity whose statistic rests on a handful of the draws.
 
-    Draws alone cannot tell a constant from an event that none of them shows: `is_event` does.
+    Draws alone cannot tell a constant from an event that none of them shows: `can_vary` does.
     """
     size = summary.ordered.shape[1]
     unusual = (summary.ordered != summary.ordered[:, size // 2, None]).sum(1)
     is_thin = prob is not None and min(prob, 1 - prob) * size < 2 * FEWEST_EVENTS
     return joined(
         reasons_where((unusual > 0) & (unusual < min(FEWEST_EVENTS, size / 10)), RARE),
-        reasons_where(summary.is_constant & is_event, UNSEEN),
+        reasons_where(summary.is_constant & (summary.is_constant.any() and can_vary()), UNSEEN),
         THIN_TAIL if is_thin else "",
     )
 

@@ -10,11 +10,12 @@ from arviz_base import rcParams
 
 from pymc_nefsens.analysis.derivatives import sensitivity
 from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.mismatch import mismatch
 from pymc_nefsens.analysis.names import labelled_elements, stored_name
-from pymc_nefsens.analysis.other_priors import InvalidSettingError, settable
+from pymc_nefsens.analysis.other_priors import settable
 from pymc_nefsens.analysis.quantities import Functions, Quantities, single_quantity
 from pymc_nefsens.analysis.reweighting import ReweightingWarning, reweight
-from pymc_nefsens.analysis.selection import Catalogue
+from pymc_nefsens.analysis.selection import Catalogue, InvalidSettingError
 from pymc_nefsens.analysis.verdicts import UNRELIABLE
 
 _POINTS = 25
@@ -51,6 +52,9 @@ def response(
     idata, model = fit.labelled.idata, fit.model
     varied = settable(Catalogue(model, [hyperparameter]), hyperparameter)
     selection, elements = _selected(fit, names, functions or {}, coords)
+
+    if foreign := mismatch(fit):
+        raise ValueError(f"There is no curve to draw, because {foreign}.")
 
     def at(settings: Any) -> xr.DataTree:
         # The plot shows where estimates are missing.

@@ -10,7 +10,7 @@ from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from pymc_nefsens.analysis.names import Filter, VarNames, labelled_elements
-from pymc_nefsens.analysis.table import summary
+from pymc_nefsens.analysis.table import not_varied, summary
 from pymc_nefsens.analysis.verdicts import ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE, Z_95
 from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.plots.backends import CHARACTER, LINE, Room, primitive, set_ticks
@@ -42,7 +42,8 @@ def plot_sensitivity(
 ) -> PlotCollection:
     """Plot standardised sensitivities with their 95% Monte Carlo intervals, and the threshold.
 
-    The rows are those of `summary`, the most sensitive first, marked by their verdicts.
+    The rows are those of `summary`, the most sensitive first, marked by their verdicts. The title
+    names any numbers in the priors that were not varied.
 
     Parameters
     ----------
@@ -87,7 +88,8 @@ def plot_sensitivity(
     threshold = float(sens.attrs["threshold"])
     limits = _limits(rows, threshold)
     labels = _labels(canvas.wording, sens, rows, limits)
-    title = canvas.wording.literal(_left_out(table, len(rows)), 55)
+    remarks = filter(None, [_not_shown(table, len(rows)), not_varied(sens)])
+    title = canvas.wording.literal("\n".join(remarks), 55)
 
     verdict = xr.DataArray(list(_COLORS), {"verdict": list(_COLORS)})
     has_verdict = verdict == xr.DataArray(rows["verdict"].to_numpy(str), dims="row")
@@ -167,7 +169,7 @@ def _labels(
     return labels
 
 
-def _left_out(table: pd.DataFrame, shown: int) -> str:
+def _not_shown(table: pd.DataFrame, shown: int) -> str:
     if shown == len(table):
         return ""
     counts = ", ".join(

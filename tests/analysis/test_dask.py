@@ -49,7 +49,8 @@ def test_the_whole_posterior_is_never_asked_for_at_once():
     idata["posterior"]["mu"] = idata["posterior"]["mu"].copy(data=lazy)
     nef.sensitivity(idata, model=model)
     assert max(requests) == 750
-    assert sum(requests) < 3 * draws.size
+    # One pass each for the scores, the quantities and the test of the draws.
+    assert sum(requests) < 3.1 * draws.size
 
 
 def test_a_quantity_that_pools_draws_is_refused():

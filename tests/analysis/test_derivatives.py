@@ -126,8 +126,7 @@ def test_discrete_latent_variable():
         draws = {"z": rng.binomial(1, probability(0.3), SIZE), "b": rng.binomial(1, 0.3, SIZE)}
         sens = nef.sensitivity(posterior(**draws))
     assert_derivative(sens, "b", "b.p", 1, 0.01)
-    # A weight that grows is renormalised with the others.
-    assert_derivative(sens, "z", "z.p[1]", slope(lambda p: probability(p / (0.7 + p)), 0.3), 0.01)
+    assert_derivative(sens, "z", "z.p[1]", slope(probability, 0.3), 0.01)
 
 
 @pytest.mark.filterwarnings("ignore:Data in x contains missing values")
@@ -220,7 +219,9 @@ def test_without_that_scale_they_give_no_number_and_say_why(is_stale):
     stored = {"w_simplex__": simplex[:, ::-1]} if is_stale else {}
     sens = nef.sensitivity(posterior(w=w, **stored), model=model)
     assert sens["derivative"]["w"].isnull().all()
-    assert all("include_transformed" in reason for reason in pick(sens, "reason", "w", "w.a"))
+    for reason in pick(sens, "reason", "w", "w.a"):
+        assert reason.startswith("the score is not finite")
+        assert ("include_transformed" in reason) != is_stale
 
 
 def test_a_quantity_may_shorten_a_dimension():

@@ -236,7 +236,7 @@ def test_an_element_is_named_by_coordinate_or_position(label):
         nef.tipping_point(idata, "mu", 1.25, "mu.mu", model=model)
 
 
-@pytest.mark.parametrize(("target", "limit"), [(2.0, "allows no more"), (30.0, "Pareto k")])
+@pytest.mark.parametrize(("target", "limit"), [(2.0, "allows no more"), (30.0, "no draws")])
 def test_a_target_out_of_reach(target, limit):
     point = nef.tipping_point(rate_draws(), "rate", target, "rate.alpha", model=MODEL)
     assert np.isnan(point.value)

@@ -81,3 +81,13 @@ def test_other_objects_are_refused(sens):
     newer.attrs["format_version"] = 99
     with pytest.raises(ValueError, match="format_version 99"):
         nef.summary(newer)
+
+
+def test_the_closing_line_names_what_has_no_verdict(sens):
+    text = " ".join(repr(nef.summary(sens)).split())
+    assert text.endswith("In all: 8 sensitive. Not varied, so without a verdict: ridge.")
+
+
+def test_two_patterns_that_match_one_variable_select_it_once(sens):
+    table = nef.summary(sens, var_names=["^m", "u$"], filter_vars="regex")
+    assert table.index.equals(nef.summary(sens, var_names="mu").index)

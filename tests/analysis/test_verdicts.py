@@ -2,8 +2,10 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy import stats
 
 import pymc_nefsens as nef
+from pymc_nefsens.analysis.verdicts import heavy_tail
 from tests.analysis.exact_posteriors import (
     autoregressive,
     means_fit,
@@ -46,7 +48,7 @@ def test_the_spread_ignores_a_tail_that_makes_the_sd_infinite():
     spread = nef.sensitivity(idata, model=MODEL, quantities=quantities)["spread"]
     wild, event = (function(idata["posterior"]) for function in quantities.values())
     assert spread["wild"] == pytest.approx(np.ptp(np.quantile(wild, [0.025, 0.975])) / 3.92)
-    assert spread["event"] == pytest.approx(event.std())
+    assert spread["event"] == pytest.approx(stats.norm.pdf(stats.norm.ppf(event.mean())))
 
 
 def with_divergences(count):
@@ -131,7 +133,8 @@ def test_quantities_that_support_no_verdict(quantity, options, cause):
 def test_extreme_quantiles_and_rare_events_are_no_heavy_tail(seed):
     idata, model = means_fit(size=(4, 1000))
     idata["posterior"]["mu"].values[:] = RNG(seed).normal([0.5, 1, 2], 0.5**0.5, (4, 1000, 3))
-    rare = {"low": lambda p: p["mu"] < p["mu"].quantile(0.015, ("chain", "draw"))}
+    limit = idata["posterior"]["mu"].quantile(0.015, ("chain", "draw"))
+    rare = {"low": lambda p: p["mu"] < limit}
     for options in ({"stat": "quantile", "prob": 0.975}, {"quantities": rare}):
         table = nef.summary(nef.sensitivity(idata, model=model, elementwise=True, **options))
         assert "unreliable" not in set(table["verdict"])
@@ -182,3 +185,84 @@ def test_labels_that_cannot_be_undone_leave_only_invariant_quantities():
     assert "labels switch" in table.loc["first", "reason"]
     parts = nef.summary(nef.sensitivity(idata, elementwise=True, **options))
     assert set(parts["verdict"]) == {"unreliable"}
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda p: p["d"] > 0,
+        lambda p: (p["d"] < 0).astype(int),
+        lambda p: 100.0 * (p["d"] > 0) - 7,
+    ],
+)
+def test_a_probability_moves_as_its_probit_does(event):
+    """The posterior is Normal(2 + m / 2, 1), and one step of the prior mean m is its sd."""
+    with pm.Model():
+        pm.Normal("y", pm.Normal("d", 0, 2**0.5), 2**0.5, observed=4.0)
+        sens = nef.sensitivity(
+            posterior(d=RNG(0).normal(2, 1, (4, 25_000))), quantities={"P": event}
+        )
+    assert abs(pick(sens, "standardized", "P", "d.mu")) == pytest.approx(2**-0.5, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "cast",
+    [
+        lambda event: event.astype(int),
+        lambda event: event.astype(float),
+        lambda event: xr.where(event, 10.0, 0.5),
+    ],
+)
+def test_an_event_that_no_draw_shows_gets_no_verdict_whatever_its_type(cast):
+    verdict, reason = judged(rate_draws(), "q", quantities={"q": lambda p: cast(p["rate"] > 12)})
+    assert verdict == "unreliable"
+    assert "same outcome" in reason
+
+
+def test_nor_does_such_a_deterministic_or_a_loss_that_is_zero_in_every_draw():
+    with rate_model() as model:
+        pm.Deterministic("excess", pm.math.maximum(model["rate"] - 12, 0))
+    idata = rate_draws()
+    idata["posterior"]["excess"] = 0 * idata["posterior"]["rate"]
+    assert judged(idata, "excess", model=model)[0] == "unreliable"
+
+
+def test_a_draw_diverges_if_any_of_its_steps_does():
+    idata = with_divergences(12)
+    flags = idata["sample_stats"]["diverging"]
+    idata["sample_stats"]["diverging"] = xr.concat([flags, flags & False], "step").T
+    assert "12 transitions (0.3%)" in judged(idata)[1]
+
+
+@pytest.mark.parametrize(
+    "pooled",
+    [
+        lambda x: x - x.mean(),
+        lambda x: x / x.std("draw"),
+        lambda x: x > x.quantile(0.9),
+        lambda x: x.cumsum("draw"),
+        lambda x: x - x.mean("chain"),
+    ],
+)
+def test_a_quantity_that_pools_draws_is_refused(pooled):
+    with pytest.raises(ValueError, match="'q' combines different draws"):
+        judged(rate_draws(), quantities={"q": lambda p: pooled(p["rate"])})
+
+
+def test_a_quantity_may_simulate():
+    rng = RNG(0)
+    quantities = {"q": lambda p: xr.apply_ufunc(rng.poisson, p["rate"])}
+    sens = nef.sensitivity(rate_draws(), model=MODEL, quantities=quantities)
+    assert pick(sens, "derivative", "q", "rate.alpha") == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_reason_says_nothing_twice():
+    event = {"q": lambda p: p["rate"] > 6}
+    _, reason = judged(rate_draws((2, 60)), "q", quantities=event)
+    sentences = reason.replace("Also, ", "").split(". ")
+    assert len(sentences) == len(set(sentences)) > 2
+
+
+def test_a_quantile_is_not_advised_to_one_who_asked_for_it():
+    assert "Ask for a quantile" in heavy_tail("mean")
+    assert "Ask for a quantile" not in heavy_tail("quantile")

@@ -1,0 +1,131 @@
+"""Test whether draws come from a model's posterior, as every estimate assumes."""
+
+import hashlib
+
+import numpy as np
+from pytensor.compile import SharedVariable
+from pytensor.graph import graph_inputs
+
+from pymc_nefsens.analysis.fit import Fit, flattened
+from pymc_nefsens.analysis.stein import violated_identity
+from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.graph.evaluation import remembered
+from pymc_nefsens.graph.joint import JointDensity
+from pymc_nefsens.labels.permutations import at_random
+
+#: Densities that differ by less than this give the same estimates, to a thousandth of an sd.
+_HARMLESS = 2e-3
+#: The samplers whose stored log-density is on PyMC's unconstrained scale.
+_PYMC_SAMPLERS = ("pymc", "nutpie", "numpyro", "blackjax", "pymc_nefsens")
+#: Statistics of step methods that may take turns with NUTS, and move a draw after it stored `lp`.
+_OTHER_STEPS = ("accept", "nstep_in", "p_jump", "variable_inclusion")
+
+
+class MismatchWarning(UserWarning):
+    """The draws do not come from the model's posterior."""
+
+
+def mismatch(fit: Fit) -> str:
+    """Say how the draws differ from the model's posterior and what to do, or return nothing."""
+    density = JointDensity(fit.model)
+    if not density.is_computable:
+        return ""
+    evidence = _stored_density_test(fit, density)
+    if evidence is None:
+        evidence = _stein_test(fit, density)
+    return evidence and f"the draws are not from this model's posterior: {evidence}. {_remedy(fit)}"
+
+
+def _remedy(fit: Fit) -> str:
+    if fit.posterior.attrs.get("modeling_interface") == "bambi":
+        return (
+            "Bambi rewrites the intercept after sampling, unless the model is built with "
+            "center_predictors=False. If it was, fit it again"
+        )
+    if not (fit.model.observed_RVs or fit.model.potentials):
+        return "The model has no data: pass the one that was sampled, with its likelihood"
+    return (
+        "Sample again if the model was edited, and with MCMC if the draws come from an "
+        "approximation such as ADVI"
+    )
+
+
+def _stored_density_test(fit: Fit, density: JointDensity) -> str | None:
+    """Compare the sampler's log-density with the model's. Return None if that proves nothing."""
+    stats = fit.sample_stats()
+    stored = stats.get("lp", stats.get("logp"))
+    if stored is None or stored.dims != SAMPLE_DIMS:
+        return None
+    known = np.flatnonzero(np.isfinite(stored.values))
+    count = min(known.size, np.clip(200_000 // density.cost, 8, 64))
+    positions = known[np.linspace(0, known.size - 1, count).astype(int)]
+    if count < 4:
+        return None
+    values = fit.at(positions)
+    points = density.unconstrained(values)
+    # A draw that has rounded onto the edge of its space has lost its density.
+    usable = np.all([np.isfinite(p).reshape(count, -1).all(1) for p in points.values()], 0)
+    if usable.sum() < 4:
+        return None
+    lp, ours = stored.values.ravel()[positions][usable], density.log_density(points)[usable]
+    tolerance = _HARMLESS + stored.attrs.get("tolerance", 0.0)
+
+    def differences(sign: int) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            gaps = np.nan_to_num(ours - sign * lp, neginf=-1e300)
+        return np.where(np.isfinite(ours), np.abs(gaps - np.median(gaps)), np.inf)
+
+    # Some samplers store the potential energy, which has the other sign.
+    gaps = min(differences(1), differences(-1), key=np.sum)
+    if gaps.max() <= tolerance:
+        return ""
+    rounding = _rounding_error(density, values, stored.dtype)[usable]
+    if (gaps <= tolerance + rounding + np.median(rounding)).all():
+        return ""
+    takes_turns = len(density.continuous) < len(fit.free) or any(s in stats for s in _OTHER_STEPS)
+    if takes_turns or stats.attrs.get("inference_library", "pymc") not in _PYMC_SAMPLERS:
+        return None
+    if np.isinf(gaps.max()):
+        return "the model rules some of them out"
+    return f"their stored log-density differs from the model's by up to {gaps.max():.2g}"
+
+
+def _rounding_error(
+    density: JointDensity, values: dict[str, np.ndarray], stored: np.dtype
+) -> np.ndarray:
+    """Return how far the precision of the draws, and of the sum, can move each log-density."""
+    factors, _ = density.factors(density.unconstrained(values))
+    dtypes = [stored, *(v.dtype for v in [*values.values(), *factors.values()])]
+    precision = 8 * max(np.finfo(dtype).eps for dtype in dtypes if dtype.kind == "f")
+    rng, nudged = np.random.default_rng(0), dict(values)
+    sides = []
+    for _ in range(4):
+        for name in density.continuous:
+            nudged[name] = values[name] * (1 + precision * rng.uniform(-1, 1, values[name].shape))
+        sides.append(density.log_density(density.unconstrained(nudged)))
+    with np.errstate(invalid="ignore"):
+        error = 4 * (np.ptp(sides, 0) + precision * sum(map(np.abs, factors.values())))
+    # A draw that only some nudges rule out lies within rounding of an edge.
+    return np.where(np.isfinite(sides).any(0), np.nan_to_num(error, nan=np.inf), 0)
+
+
+def _stein_test(fit: Fit, density: JointDensity) -> str:
+    """Test as many evenly spaced draws as time and memory allow."""
+    count = np.clip(10_000_000 // density.cost, 400, 10_000)
+    count = min(count, max(64, 2_000_000 // density.parameter_count))
+    values = flattened(fit.thinned(fit.free, count))
+    # Relabelled draws come from one part of the posterior. Shuffled labels give the whole again.
+    rng = np.random.default_rng(0)
+    for mixture, _ in fit.labelled.mixtures:
+        if mixture.can_relabel:
+            size = len(values[fit.free[0]])
+            values = mixture.layout.permuted(values, at_random(rng, size, mixture.classes))
+
+    # A plot asks about the same draws many times.
+    roots = [*fit.model.named_vars.values(), *fit.model.rvs_to_values.values()]
+    data = [v.get_value(borrow=True) for v in graph_inputs(roots) if isinstance(v, SharedVariable)]
+    digest = hashlib.blake2b()
+    for array in [*values.values(), *(array for array in data if isinstance(array, np.ndarray))]:
+        digest.update(np.ascontiguousarray(array))
+    key = "Stein test", fit.chains, digest.digest()
+    return remembered(fit.model, key, lambda: violated_identity(density, values, fit.chains))

@@ -1,0 +1,191 @@
+"""A model's whole log-density, on the unconstrained scale on which its samplers move."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.data import MinibatchOp
+from pymc.logprob.transforms import CircularTransform, Transform
+from pymc.model.transform.basic import remove_minibatched_nodes
+from pytensor.gradient import grad
+from pytensor.graph import Variable, ancestors
+from pytensor.tensor.random import basic
+from pytensor.tensor.random.op import RNGConsumerOp
+
+from pymc_nefsens.graph.dependence import Values, free_inputs
+from pymc_nefsens.graph.evaluation import free_shapes, over_draws, remembered, shapes_of
+from pymc_nefsens.graph.rebuilding import changed_model
+
+# The last two parameters of these are a location and a scale.
+_LOCATION_SCALE = (
+    basic.NormalRV,
+    basic.StudentTRV,
+    basic.CauchyRV,
+    basic.LaplaceRV,
+    basic.LogisticRV,
+)
+
+
+class JointDensity:
+    """Evaluates the density at many points at once.
+
+    `values` are the free variables as the posterior stores them, and `points` the same on the
+    unconstrained scale. Both map each free variable's name to an array with a leading draw axis.
+    """
+
+    def __init__(self, model: pm.Model) -> None:
+        self.model = model = _with_all_data(model)
+        self._value_vars = {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
+        self._factors = [*model.free_RVs, *model.observed_RVs, *model.potentials]
+        self.continuous = [rv.name for rv in model.free_RVs if rv.dtype.startswith("float")]
+
+    @cached_property
+    def parameter_count(self) -> int:
+        """How many numbers one draw holds."""
+        return sum(int(np.prod(shape)) for shape in free_shapes(self.model).values())
+
+    @cached_property
+    def cost(self) -> int:
+        """About how many numbers one evaluation passes over: the parameters and the data."""
+        data = [self.model.rvs_to_values[rv] for rv in self.model.observed_RVs]
+        shapes = shapes_of(self.model, "joint density", [*data, *self.model.potentials])
+        return self.parameter_count + sum(int(np.prod(shape)) for shape in shapes)
+
+    @property
+    def is_computable(self) -> bool:
+        """False if PyMC has no density for the model, or a noisy one, as for `pm.Simulator`."""
+
+        def check() -> bool:
+            try:
+                graphs = self._factor_graphs()
+            except NotImplementedError:
+                return False
+            ops = (v.owner.op for v in ancestors(graphs) if v.owner)
+            return not any(isinstance(op, RNGConsumerOp) for op in ops)
+
+        return remembered(self.model, ("joint density", "computable"), check)
+
+    def unconstrained(self, values: Values) -> dict[str, np.ndarray]:
+        """Return the points. A value on the edge of its space gives one that is not finite."""
+
+        def graphs() -> list[Variable]:
+            transforms = self.model.rvs_to_transforms
+            return [
+                rv if transforms[rv] is None else transforms[rv].forward(rv, *rv.owner.inputs)
+                for rv in self.model.free_RVs
+            ]
+
+        return dict(zip(self._value_vars, self._function("forward", graphs)(values), strict=True))
+
+    def constrained(self, points: Values) -> dict[str, np.ndarray]:
+        """Return the values."""
+        found = self._at(
+            points, "backward", lambda: self.model.replace_rvs_by_values(self.model.free_RVs)
+        )
+        return dict(zip(self._value_vars, found, strict=True))
+
+    def factors(self, points: Values) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Return the log-density of each variable and Potential, and the log-Jacobian."""
+        *found, log_jacobian = self._at(points, "factors", self._factor_graphs)
+        return {v.name: own for v, own in zip(self._factors, found, strict=True)}, log_jacobian
+
+    def log_density(self, points: Values) -> np.ndarray:
+        """Return the log-density with its Jacobian, which is -inf wherever it is undefined."""
+        factors, log_jacobian = self.factors(points)
+        with np.errstate(invalid="ignore"):
+            total = sum(factors.values(), log_jacobian.astype(float))
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    def gradient(self, points: Values) -> dict[str, np.ndarray]:
+        """Return its gradient with respect to each continuous variable that has one."""
+
+        def build() -> tuple[list[str], Callable]:
+            total = pt.add(*self._factor_graphs())
+            graphs = _gradients(total, {name: self._value_vars[name] for name in self.continuous})
+            return list(graphs), over_draws(self.model, list(graphs.values()))
+
+        names, function = remembered(self.model, ("joint density", "gradient"), build)
+        return dict(zip(names, function(self._by_value_name(points)), strict=True))
+
+    def carried_along(
+        self, name: str, start: Values, moved: Values
+    ) -> list[tuple[dict[str, np.ndarray], np.ndarray]]:
+        """Let the variables whose location or scale depends on `name` follow its move.
+
+        They keep their standardised values, as in a non-centred model. Returns the points with the
+        log-Jacobian of that map, or nothing if there are no such variables.
+        """
+        model, points, parents = self.model, dict(moved), {name}
+        log_jacobian = np.zeros(len(moved[name]))
+        for rv in model.free_RVs:
+            if not isinstance(rv.owner.op, _LOCATION_SCALE) or model.rvs_to_transforms[rv]:
+                continue
+            parameters = rv.owner.op.dist_params(rv.owner)[-2:]
+            if parents.isdisjoint(free_inputs(model, parameters)):
+                continue
+            parents.add(rv.name)
+            graphs = partial(model.replace_rvs_by_values, parameters)
+            (location, scale), (new_location, new_scale) = (
+                self._at(each, ("location and scale", rv.name), graphs) for each in (start, points)
+            )
+            with np.errstate(all="ignore"):
+                stretch = np.broadcast_to(new_scale / scale, start[rv.name].shape)
+                points[rv.name] = new_location + stretch * (start[rv.name] - location)
+                log_jacobian += np.log(stretch).reshape(len(stretch), -1).sum(1)
+        return [(points, log_jacobian)] if len(parents) > 1 else []
+
+    def _factor_graphs(self) -> list[Variable]:
+        def build() -> list[Variable]:
+            model = self.model
+            jacobians = [
+                _log_jacobian(transform, self._value_vars[rv.name], rv).sum()
+                for rv in model.free_RVs
+                if (transform := model.rvs_to_transforms[rv]) is not None
+            ]
+            log_jacobian = pt.sum(model.replace_rvs_by_values(jacobians))
+            factors = model.logp(self._factors, jacobian=False, sum=False)
+            return [*(factor.sum() for factor in factors), log_jacobian]
+
+        return remembered(self.model, ("joint density", "graphs"), build)
+
+    def _function(self, key: Hashable, graphs: Callable[[], Sequence[Variable]]) -> Callable:
+        model = self.model
+        return remembered(model, ("joint density", key), lambda: over_draws(model, graphs()))
+
+    def _at(self, points: Values, key: Hashable, graphs: Callable) -> list[np.ndarray]:
+        return self._function(key, graphs)(self._by_value_name(points))
+
+    def _by_value_name(self, points: Values) -> Values:
+        return {value.name: points[name] for name, value in self._value_vars.items()}
+
+
+def _log_jacobian(transform: Transform, value: Variable, rv: Variable) -> Variable:
+    if isinstance(transform, CircularTransform):
+        # Samplers let an angle wind on, but only one turn of it is a probability distribution.
+        return pt.switch(pt.abs(value) < np.pi + 1e-6, 0.0, -np.inf)
+    return transform.log_jac_det(value, *rv.owner.inputs)
+
+
+def _gradients(total: Variable, variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Differentiate, leaving out the variables that reach an operation without a gradient."""
+    try:
+        found = grad(total, list(variables.values()), disconnected_inputs="ignore")
+    except (NotImplementedError, TypeError):  # PyTensor's NullTypeGradError is a TypeError.
+        if len(variables) == 1:
+            return {}
+        each = (_gradients(total, {name: variable}) for name, variable in variables.items())
+        return {name: gradient for own in each for name, gradient in own.items()}
+    return dict(zip(variables, found, strict=True))
+
+
+def _with_all_data(model: pm.Model) -> pm.Model:
+    """Return the model itself, or a copy in which each `pm.Minibatch` is all of its data."""
+    roots = [*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]
+    if not any(isinstance(v.owner.op, MinibatchOp) for v in ancestors(roots) if v.owner):
+        return model
+    copy = changed_model(model, {})
+    for rv in copy.free_RVs:
+        copy.set_initval(rv, None)  # PyMC cannot rewrite a model that has initial values.
+    return remove_minibatched_nodes(copy)
