@@ -1,7 +1,10 @@
-"""The step of a hyperparameter: 1/√I, with I its Fisher information in the prior of one element."""
+"""The step of a hyperparameter: 1/√I, with I its Fisher information in the prior of one element.
+
+The information about a bound is infinite. One step moves it by the prior's spread.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 
 import numpy as np
@@ -51,7 +54,8 @@ def default_steps(
         with np.errstate(all="ignore"):
             found = [_information(fit, catalogue, term, group) for term in priors]
             for i, hyperparameter in enumerate(group):
-                steps[hyperparameter] = float(_median([own[i] for own in found]) ** -0.5)
+                # A step of 0, as from an overflow, would make everything look robust.
+                steps[hyperparameter] = float(_median([own[i] for own in found]) ** -0.5) or np.nan
     return steps
 
 
@@ -69,8 +73,9 @@ def _information(
 ) -> list[np.ndarray]:
     """Return, for each hyperparameter of one source, a table of (parents' draw, element)."""
     use = term.uses.get(group[0].source.name)
-    if use and exact_information(use.law, use.parameter) and group[0].element is None:
-        return _exact(fit, catalogue, term, group)
+    formula = exact_information(use.law, use.parameter, use.family) if use else None
+    if formula and group[0].element is None:
+        return _exact(fit, catalogue, term, group, formula)
     return _numerical(fit, catalogue, term, group)
 
 
@@ -79,7 +84,7 @@ def _parents(fit: Fit, term: Term, count: int) -> dict[str, np.ndarray]:
 
 
 def _exact(
-    fit: Fit, catalogue: Catalogue, term: Term, group: list[Hyperparameter]
+    fit: Fit, catalogue: Catalogue, term: Term, group: list[Hyperparameter], formula: Callable
 ) -> list[np.ndarray]:
     source = group[0].source
     use, shape = term.uses[source.name], scores.full_shape(fit.model, source, term)
@@ -88,7 +93,7 @@ def _exact(
     found = scores.prior_parameters(fit.model, term, source, draws, catalogue.values)
     # What does not depend on the parents comes as one row repeated.
     parameters = {n: (v if v.strides[0] else v[:1]).astype(float) for n, v in found.items()}
-    each, together = exact_information(use.law, use.parameter)(**parameters, family=use.family)  # type: ignore[misc]
+    each, together = formula(**parameters)
     if use.exponent != 1:
         each = each * (use.exponent * parameters[use.parameter] ** (1 - 1 / use.exponent)) ** 2
     each = np.broadcast_to(each, (len(each), *shape)).reshape(len(each), -1)
@@ -202,7 +207,11 @@ def _grid(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _variance(slopes: np.ndarray) -> np.ndarray:
     """Return the variance of the scores, if no more than the odd draw has underflowed."""
     finite = np.isfinite(slopes)
-    return np.where(finite.mean(0) > 0.999, slopes.var(0, where=finite), np.nan)
+    counted = finite | ~finite.any(0)
+    variance, mean = slopes.var(0, where=counted), slopes.mean(0, where=counted)
+    # A score that is constant but not 0 has missed the rare values that hold the information.
+    is_seen = variance >= (1e-10 * mean) ** 2
+    return np.where((finite.mean(0) > 0.999) & is_seen, variance, np.nan)
 
 
 def _integral(logp: np.ndarray, slopes: np.ndarray, spacing: np.ndarray) -> np.ndarray:

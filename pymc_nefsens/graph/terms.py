@@ -172,7 +172,9 @@ def _use(source: Source, own: list[Argument], rebuilder: Rebuilder) -> Use | Non
     if len(entered) != 1:
         return None
     [argument] = entered
-    if argument.given is not source.given or not argument.stands_alone or not argument.exponent:
+    # Weights are divided by their sum, which stays at 1.
+    exponent = 1.0 if argument.kind is Kind.SIMPLEX else argument.exponent
+    if argument.given is not source.given or not argument.stands_alone or not exponent:
         return None
     node = argument.node
     names = parameters(node.op, node.inputs)
@@ -184,10 +186,10 @@ def _use(source: Source, own: list[Argument], rebuilder: Rebuilder) -> Use | Non
         or not is_distribution(value)
     }
     own_name, family = names[argument.position][0], getattr(node.op, "family", None)
-    return Use(law(node.op), own_name, argument.exponent, inputs, argument, family)
+    return Use(law(node.op), own_name, exponent, inputs, argument, family)
 
 
-def _describe_data(model: pm.Model, source: Source, result: Parametrised) -> None:
+def _describe_data(source: Source, result: Parametrised) -> None:
     """Fill in what is known of a `pm.Data` only once all its uses have been seen."""
     terms, direct = result.terms_of([source]), result.deterministics[source.name]
     if len(terms) == 1 and terms[0].prior is not None and not direct:

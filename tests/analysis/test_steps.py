@@ -71,6 +71,11 @@ PRIORS = [
         {"m": 2, "mu0": 1},
         lambda m, mu0: stats.beta(m * mu0, m * (4 - mu0), scale=4),
     ),
+    (
+        conjugate(F.NegativeBinomial(3)),
+        {"m": 2, "mu0": 1.5},
+        lambda m, mu0: stats.betaprime(m * mu0, 3 * m + 1, scale=3),
+    ),
 ]
 
 
@@ -154,3 +159,51 @@ def test_no_step_is_invented_and_the_user_can_give_one():
     assert pick(without, "verdict", "mu", "centre") == "undecided"
     assert "steps=" in pick(without, "reason", "mu", "centre").item()
     assert pick(given, "standardized", "mu", "centre") == pytest.approx(1.5, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("family", "m", "mu0", "sd"),
+    [
+        (F.Normal(0.5), 4.0, -3e8, 0.25),
+        (F.Poisson(), 100.0, 4e8, 2e3),
+        (F.Gamma(2), 5e9, 1e-6, 1e-11),
+        (F.Binomial(10**8), 4.0, 5e7, 2500.0),
+        (F.NegativeBinomial(1e6), 50.0, 1e6, 200.0),
+        (F.HyperbolicSecant(1e6), 50.0, -1e6, 200.0),
+    ],
+)
+def test_a_sharp_conjugate_prior_far_from_the_origin_acts_as_a_normal(family, m, mu0, sd):
+    with pm.Model():
+        nef.ConjugatePrior("v", family, m, mu0)
+        sens = nef.sensitivity(posterior(v=RNG(0).normal(mu0, sd, (4, 1000))))
+    assert step_of(sens, "v.m") == pytest.approx(2**0.5 * m, rel=1e-4)
+    assert step_of(sens, "v.mu0") == pytest.approx(sd, rel=1e-4)
+    assert pick(sens, "derivative", "v", "v.mu0") == pytest.approx(1, abs=0.1)
+    assert pick(sens, "verdict", "v", "v.m") == "locally robust"
+
+
+@pytest.mark.parametrize(("m", "mu0"), [(0.3, 0.0), (2.0, 3.0), (20.0, -5.0)])
+def test_steps_of_the_pearson_prior(m, mu0):
+    theta = np.linspace(-np.pi / 2, np.pi / 2, 200_001)[1:-1]
+    by_m = mu0 * theta + 2 * np.log(np.cos(theta))
+    with pm.Model():
+        nef.ConjugatePrior("v", F.HyperbolicSecant(2), m, mu0)
+        sens = nef.sensitivity(posterior(v=RNG(0).normal(size=(2, 50))))
+    for name, score in (("v.m", by_m), ("v.mu0", m * theta)):
+        variance = np.cov(score, aweights=np.exp(m * by_m), ddof=0)
+        assert step_of(sens, name) == pytest.approx(variance**-0.5, rel=1e-3)
+
+
+def test_extreme_shapes_and_probabilities():
+    rng, size = RNG(0), (2, 50)
+    draws = {"w": rng.dirichlet([1e17] * 3, size), "p": rng.beta(2, 1e18, size)}
+    with pm.Model():
+        pm.Dirichlet("w", np.full(3, 1e17))
+        pm.Beta("p", 2, 1e18)
+        pm.Categorical("z", [1e-8, 1 - 1e-8])
+        pm.Bernoulli("hit", logit_p=-25)
+        sens = nef.sensitivity(posterior(**draws, z=np.ones(size, int), hit=np.ones(size, int)))
+    assert step_of(sens, "w.a") == pytest.approx(2**0.5 * 1e17)
+    assert step_of(sens, "p.beta") == pytest.approx(1e18 / 2**0.5)
+    assert step_of(sens, "z.p[0]") == pytest.approx(1e-4)
+    assert np.isnan(step_of(sens, "hit.logit_p"))
