@@ -9,8 +9,9 @@ from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.batches import BATCHES, batch_sums, error_of_total
 from pymc_nefsens.analysis.columns import BLOCK_VALUES, Columns
 from pymc_nefsens.analysis.direct import MovedColumns
-from pymc_nefsens.analysis.estimators import Moved, derivatives, tail_reach
+from pymc_nefsens.analysis.estimators import Moved, tail_reach
 from pymc_nefsens.analysis.quantities import Quantities
+from pymc_nefsens.analysis.score_table import Scores
 from pymc_nefsens.analysis.statistics import Statistic, clean, statistic, summarise
 from pymc_nefsens.analysis.verdicts import joined, mixing_doubts, reasons_where
 
@@ -48,7 +49,7 @@ class Effects:
     def __init__(
         self,
         question: Question,
-        scores: Columns,
+        scores: Scores,
         moved: Mapping[int, MovedColumns],
         quantities: Quantities,
     ) -> None:
@@ -136,7 +137,9 @@ class Effects:
             if run.start <= i < run.stop and name in above
         }
         is_defined = np.outer(elements.has_derivative, has_scores & ~unknown)
-        found = derivatives(elements.statistic, elements.draws, elements.influence, scores, moved)
+        found = self.table.boundary.derivatives(
+            elements.statistic, elements.draws, elements.influence, scores, moved, run
+        )
         value, mcse = np.where(is_defined, found, np.nan)
 
         steps = self.question.steps[run]
@@ -147,7 +150,8 @@ class Effects:
             for figure in (value, mcse)
         )
         distance = np.abs(np.abs(standardized) - self.question.threshold) - verdicts.Z_95 * error
-        is_heavy = tail_reach(elements.influence, scores, distance / scale, elements.is_bounded)
+        smooth = self.table.boundary.removed_from(scores, run)
+        is_heavy = tail_reach(elements.influence, smooth, distance / scale, elements.is_bounded)
         return {
             "derivative": value,
             "mcse": mcse,

@@ -1,23 +1,33 @@
-"""The score of every draw by every hyperparameter."""
+"""The score of every draw with respect to every hyperparameter."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 from scipy import sparse
 
 from pymc_nefsens.analysis import weights
+from pymc_nefsens.analysis.boundary import BoundaryTerms, window_widths
 from pymc_nefsens.analysis.columns import Columns
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
 from pymc_nefsens.draws import Block
-from pymc_nefsens.graph.scores import element_scores, log_density, scores
+from pymc_nefsens.graph.scores import boundary_scores, element_scores, log_density, scores
 from pymc_nefsens.graph.signatures import Kind
 from pymc_nefsens.graph.sources import Source
 from pymc_nefsens.graph.terms import Term
 
 
-def score_table(fit: Fit, catalogue: Catalogue, chosen: Sequence[Hyperparameter]) -> Columns:
+class Scores(Columns):
+    """A table of scores. Those of bounds include the boundary term of the widest window."""
+
+    def __init__(self, fit: Fit, width: int, with_bounds: list[int]) -> None:
+        super().__init__(fit.chains, fit.length, width)
+        self.boundary = BoundaryTerms(fit, with_bounds)
+
+
+def score_table(fit: Fit, catalogue: Catalogue, chosen: Sequence[Hyperparameter]) -> Scores:
     """Return one column per hyperparameter. A draw on the edge of its space has a score of NaN."""
     summed: dict[Source, list[int]] = defaultdict(list)
     by_element: dict[Source, list[int]] = defaultdict(list)
@@ -29,25 +39,54 @@ def score_table(fit: Fit, catalogue: Catalogue, chosen: Sequence[Hyperparameter]
         for source, columns in summed.items()
     }
     terms = catalogue.parts.terms_of([*summed, *by_element])
-    width = len(chosen) + sum(catalogue.values[source].size for source in summed)
+    bounds = {
+        term: [s for s in term.bound_sources if s in summed or s in by_element] for term in terms
+    }
+    widths = {term: window_widths(fit, catalogue, term) for term in terms if bounds[term]}
+    moving = {source for sources in bounds.values() for source in sources}
+    with_bounds = [i for i, h in enumerate(chosen) if h.source in moving]
+    table = Scores(fit, len(chosen), with_bounds)
 
-    table = Columns(fit.chains, fit.length, len(chosen))
+    def add(result: np.ndarray, source: Source, slopes: np.ndarray, each: bool) -> None:
+        """Add slopes, for each entry of a source or for `each` element, to its columns."""
+        slopes = slopes.reshape(len(slopes), -1).T
+        if each:
+            columns = by_element[source]
+            result[columns] += slopes[np.array([chosen[i].element for i in columns])]
+        else:
+            result[summed[source]] += sums[source] @ slopes
+
+    def boundary_terms(block: Block, window: int) -> np.ndarray:
+        result = np.zeros((len(chosen), block.draws.stop - block.draws.start))
+        for term, own in widths.items():
+            arguments = [width[window] for width in own], block.values, catalogue.values
+            for source, each in product(bounds[term], (False, True)):
+                if source in (by_element if each else summed):
+                    found = boundary_scores(fit.model, term, source, *arguments, each)
+                    add(result, source, found, each)
+        return result[with_bounds]
+
+    width = len(chosen) + table.boundary.table.width
+    width += sum(catalogue.values[source].size for source in summed)
     for block in fit.blocks({name for term in terms for name in term.variables}, 2 * width):
-        size = block.draws.stop - block.draws.start
-        result = np.zeros((len(chosen), size))
+        result = np.zeros((len(chosen), block.draws.stop - block.draws.start))
         for term in terms:
             sources = [source for source in term.sources if source in summed]
             logp, *gradients = scores(fit.model, term, sources, block.values, catalogue.values)
-            unusable = np.where(usable_draws(fit, catalogue, term, block, logp), 0, np.nan)
             for source, gradient in zip(sources, gradients, strict=True):
                 if source.kind is Kind.SIMPLEX:
                     gradient = weights.slopes(catalogue.values[source], gradient)
-                result[summed[source]] += sums[source] @ gradient.reshape(size, -1).T + unusable
+                add(result, source, gradient, each=False)
             for source in (source for source in term.sources if source in by_element):
                 arguments = source, np.ones(()), block.values, catalogue.values
-                slopes = element_scores(fit.model, term, *arguments)[1].reshape(size, -1)
-                elements = np.array([chosen[column].element for column in by_element[source]])
-                result[by_element[source]] += slopes[:, elements].T + unusable
+                add(result, source, element_scores(fit.model, term, *arguments)[1], each=True)
+            usable = usable_draws(fit, catalogue, term, block, logp)
+            if not usable.all():
+                result[np.ix_([h.source in term.sources for h in chosen], ~usable)] = np.nan
+        if with_bounds:
+            found = np.stack([boundary_terms(block, i) for i in range(table.boundary.windows)], 1)
+            result[with_bounds] += found[:, 0]
+            table.boundary.table.write(block.chain, block.draws, np.moveaxis(found, -1, 0))
         table.write(block.chain, block.draws, result.T)
     return table
 
@@ -73,8 +112,10 @@ def usable_draws(
         draws = block.values[name]
         towards_mean[name] = inwards[name] = bad = draws[~usable]
         if draws.dtype.kind == "f":
-            towards_mean[name] = bad + 1e-9 * (draws.mean(0) - bad)
-            inwards[name] = bad * (1 - 1e-12) + 1e-100
+            precision = np.finfo(fit.model.named_vars[name].dtype)
+            rounding = max(precision.eps, np.finfo(draws.dtype).eps)
+            towards_mean[name] = bad + max(1e-9, 100 * rounding) * (draws.mean(0) - bad)
+            inwards[name] = bad * (1 - max(1e-12, 4 * rounding)) + precision.tiny ** (1 / 3)
     moved = [log_density(fit.model, term, d, catalogue.values) for d in (towards_mean, inwards)]
     outside = ~np.isfinite(moved).any(0)
     if outside.any():

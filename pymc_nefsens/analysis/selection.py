@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pymc as pm
 
 from pymc_nefsens.analysis import weights
 from pymc_nefsens.analysis.names import element_names, unknown_name
-from pymc_nefsens.graph.evaluation import free_shapes
+from pymc_nefsens.graph.evaluation import free_shapes, remembered
 from pymc_nefsens.graph.lowering import plain_model
-from pymc_nefsens.graph.scores import full_shape, given_values
-from pymc_nefsens.graph.signatures import MATRICES, Kind
+from pymc_nefsens.graph.natural_edges import natural_edges
+from pymc_nefsens.graph.scores import exclusions, full_shape, given_values
+from pymc_nefsens.graph.signatures import MATRICES, Kind, law
 from pymc_nefsens.graph.sources import Source
 from pymc_nefsens.graph.terms import parametrise
 
@@ -37,6 +39,8 @@ class Hyperparameter:
     is_part: bool = False
     #: That element, where the placeholder has no entry for it alone.
     element: int | None = None
+    #: Why it has no derivative at the model's present values, although others would give one.
+    exclusion: str | None = None
 
     @property
     def refusal(self) -> str | None:
@@ -46,7 +50,9 @@ class Hyperparameter:
                 f"It is a probability of {self.value:g}, so the draws never visit the values that "
                 "a change would allow."
             )
-        return self.source.refusal
+        if np.isinf(self.value):
+            return "It is infinite."
+        return self.source.refusal or self.exclusion
 
     @property
     def is_certain(self) -> bool:
@@ -78,6 +84,13 @@ class Catalogue:
                 self.given[source] = given / given.sum(-1, keepdims=True)
                 self.values[source] = np.broadcast_to(self.given[source], value.shape)
 
+        self._exclusions = {
+            source: exclusion.reason
+            for term in self.parts.terms
+            for exclusion in exclusions(model, term, self.values)
+            for source in exclusion.sources
+        }
+
     def defaults(self, elementwise: bool = False) -> tuple[list[Hyperparameter], dict[str, str]]:
         """Return what is varied unless the user chooses, and why each of the rest is not."""
         chosen, left_out = [], {}
@@ -86,15 +99,16 @@ class Catalogue:
                 left_out[source.name] = reason
                 continue
             for whole in self.of(source):
-                if whole.refusal:
-                    left_out[whole.name] = whole.refusal
+                if reason := whole.refusal or self._natural_edge(whole):
+                    left_out[whole.name] = reason
                 else:
                     chosen += self._split(whole) if elementwise else [whole]
         return chosen, left_out | self.parts.unreachable
 
     def named(self, name: str, elementwise: bool = False) -> list[Hyperparameter]:
         """Return the hyperparameters that a name stands for: all of a source's, or one."""
-        for source in self.given:
+        # A name may hold brackets of its own: "s[0]" can be a source beside the array "s".
+        for source in sorted(self.given, key=lambda source: -len(source.name)):
             if name != source.name and not name.startswith(f"{source.name}["):
                 continue
             wholes = self.of(source)
@@ -118,12 +132,11 @@ class Catalogue:
     def of(self, source: Source, by_position: bool = False) -> list[Hyperparameter]:
         """Return one hyperparameter for an array of equal entries, and otherwise one per entry."""
         given, value = self.given[source], self.values[source]
+        make = partial(Hyperparameter, exclusion=self._exclusions.get(source))
         if given.size == 0:
             return []
         if self.is_tied(source):
-            return [
-                Hyperparameter(source.name, source, float(given.flat[0]), np.arange(value.size))
-            ]
+            return [make(source.name, source, float(given.flat[0]), np.arange(value.size))]
         owner = np.arange(given.size).reshape(given.shape)
         if source.kind is Kind.SYMMETRIC:
             owner = np.minimum(owner, owner.swapaxes(-1, -2))
@@ -134,7 +147,7 @@ class Catalogue:
         found, starts = np.unique(owners[order], return_index=True)
         names = self._names(source, given.shape, by_position)
         return [
-            Hyperparameter(names[i], source, float(given.flat[i]), entries)
+            make(names[i], source, float(given.flat[i]), entries)
             for i, entries in zip(found, np.split(order, starts[1:]), strict=True)
             if i >= 0
         ]
@@ -184,6 +197,19 @@ class Catalogue:
             self._known_names[key] = element_names(source.name, axes)
         return self._known_names[key]
 
+    def _natural_edge(self, hyperparameter: Hyperparameter) -> str | None:
+        """Return a reason to leave out a bound that is no choice, such as 0 for a scale."""
+        source, value = hyperparameter.source, hyperparameter.value
+        name = source.variable
+        if source.kind not in (Kind.LOWER, Kind.UPPER) or name is None or value not in (0, 1):
+            return None
+        edges = remembered(self.model, ("edges", name), lambda: natural_edges(self.model, name))
+        # A Wald is given a shift of 0 unless the user asks for another.
+        is_default = value == 0 and any(law(a.node.op) == "Wald" for a in source.arguments)
+        if not is_default and edges.get(source.kind) != value:
+            return None
+        return f"It is a natural edge of {name}. Name it in hyperparameters= to include it."
+
     def _too_large(self, source: Source) -> str | None:
         size = self.given[source].size
         most = MOST_MATRIX_ENTRIES if source.kind in MATRICES else MOST_ENTRIES
@@ -217,7 +243,7 @@ class Catalogue:
 def choose(
     model: pm.Model, names: str | Sequence[str] | None, elementwise: bool
 ) -> tuple[Catalogue, list[Hyperparameter], dict[str, str]]:
-    """Return the hyperparameters to differentiate by, and those left out with their reasons."""
+    """Return the hyperparameters to vary, and those left out with their reasons."""
     if names is None:
         catalogue = Catalogue(model)
         chosen, left_out = catalogue.defaults(elementwise)

@@ -12,6 +12,7 @@ import numpy as np
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.information import exact_information
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
+from pymc_nefsens.analysis.statistics import summarise
 from pymc_nefsens.analysis.weights import direction as direction_of_weight
 from pymc_nefsens.graph import scores
 from pymc_nefsens.graph.signatures import Kind
@@ -152,7 +153,14 @@ def _numerical(
                 )
             )
             variance = _variance(slopes) if weights is None else _integral(logp, slopes, weights)
-            found.append(variance / sharers(place))
+            variance /= sharers(place)
+            if source in term.bound_sources:
+                point = {name: one[None] for name, one in (parents | {term.name: own[0]}).items()}
+                speeds = scores.bound_speeds(fit.model, term, source, direction, point, values)
+                of_bound = (speeds.ravel() / (_spread(own) if weights is None else np.nan)) ** 2
+                is_bound = source.name in term.edges.only_bounds
+                variance = of_bound if is_bound else np.maximum(variance, of_bound)
+            found.append(variance)
     if not variances[places[0]]:
         return unknown
 
@@ -202,6 +210,10 @@ def _grid(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low, centre, high = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
     t = np.linspace(-20, 20, 8001)
     return centre + (high - low) * np.sinh(t).reshape(column), np.cosh(t)
+
+
+def _spread(draws: np.ndarray) -> np.ndarray:
+    return summarise(draws.reshape(len(draws), -1).T.astype(float)).spread
 
 
 def _variance(slopes: np.ndarray) -> np.ndarray:

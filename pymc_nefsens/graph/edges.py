@@ -1,18 +1,44 @@
 """Find the numbers that move the end of a density's support, or a jump within it.
 
-The covariance with the score misses the probability that crosses such an edge.
+The covariance with the score misses the probability that crosses such an edge. For a bound of a
+continuous prior it is estimated from the draws nearby. Other edges have no derivative here.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pymc as pm
-from pytensor.graph import Variable
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Variable, ancestors
 
 from pymc_nefsens.graph.arguments import Argument
+from pymc_nefsens.graph.evaluation import log_density_graph
 from pymc_nefsens.graph.rebuilding import Rebuilder
 from pymc_nefsens.graph.signatures import BOUNDS, Kind, law
 from pymc_nefsens.graph.smoothness import has_moving_edge, upstream
 from pymc_nefsens.graph.sources import Source
+from pymc_nefsens.graph.transforms import natural_ends, support_inputs
+
+_REFIT = "nef.reweight(refit=True) can try other values."
+
+
+class Boundary(NamedTuple):
+    """A bound of a prior. Its graphs have the variable's axes, and then any of a mixture's."""
+
+    #: How far the variable lies inside the bound.
+    distance: Variable
+    #: The share of the prior's density that ends at the bound.
+    share: Variable
+    sources: list[Source]
+
+
+class Exclusion(NamedTuple):
+    """A condition on the present values, under which some sources have no derivative."""
+
+    holds: Variable
+    sources: list[Source]
+    reason: str
 
 
 @dataclass
@@ -23,14 +49,28 @@ class Edges:
     bounds: list[tuple[Kind, Variable]] = field(default_factory=list)
     #: The sources that may move an edge in a direction that the graph does not tell.
     unknown: set[str] = field(default_factory=set)
-    #: Why each source that moves an edge has no derivative.
+    #: The bounds that add a boundary term to the score.
+    boundaries: list[Boundary] = field(default_factory=list)
+    #: The sources that enter the term through those bounds alone.
+    only_bounds: set[str] = field(default_factory=set)
+    #: Why a source that moves an edge has no derivative.
     refusals: dict[str, str] = field(default_factory=dict)
+    exclusions: list[Exclusion] = field(default_factory=list)
+
+
+class _Component(NamedTuple):
+    """A prior or one component of it, with the variable broadcast against it."""
+
+    distribution: Variable
+    value: Variable
+    share: Variable
 
 
 def find_edges(
     model: pm.Model,
     variable: Variable,
     logp: Variable,
+    prior: Variable | None,
     arguments: list[Argument],
     sources: list[Source],
     rebuilder: Rebuilder,
@@ -46,32 +86,115 @@ def find_edges(
         for op in [variable.owner.op, *(argument.node.op for argument in arguments)]
     )
     written = [logp] if is_custom else [rebuilder.expression(a.given) for a in arguments]
-    in_transform = set()
-    if is_custom and variable in free:
-        in_transform = upstream(interval(model, variable, rebuilder.inputs[variable.owner]), free)
+    in_transform = set() if prior is None else support_inputs(model, variable, prior.owner.inputs)
+    movers = {a: [s for s in sources if s.enters(a, rebuilder.random)] for a in arguments}
 
-    edges = Edges()
+    edges, components = Edges(), {}
+    bounds = [a for a in arguments if a.kind in BOUNDS and movers[a]]
+    if bounds and prior is not None and variable.dtype.startswith("float"):
+        components = dict(_components(model, rebuilder, variable.owner, prior, variable))
+    for argument in bounds:
+        bound = rebuilder.expression_of(argument)
+        edges.bounds.append((argument.kind, bound))
+        if reason := _refusal(argument, variable, prior is not None, free, components):
+            edges.refusals |= {source.name: reason for source in movers[argument]}
+        elif prior is not None:
+            component = components[argument.node]
+            edges.boundaries.append(_boundary(model, argument, component, movers[argument]))
+            edges.exclusions += _exclusions(argument, component.distribution, movers, free)
+
     for source in sources:
-        if source.placeholder in in_transform or has_moving_edge(written, source.placeholder, free):
-            edges.unknown.add(source.name)
-            edges.refusals[source.name] = (
+        entered = [argument for argument in arguments if source in movers[argument]]
+        counts = [argument.name for argument in entered if argument.kind is Kind.STRUCTURE]
+        if counts:
+            reason = f"It sets {name}.{counts[0]}, a count or a shape."
+        elif source.placeholder in in_transform:
+            reason = f"It moves a bound that the transform of {name} sets. {_REFIT}"
+        elif has_moving_edge(written, source.placeholder, free):
+            reason = (
                 f"It moves a point where the density of {name} may jump or end, which needs a term "
-                "that the draws do not give. nef.reweight(refit=True) can try other values."
+                f"that the draws do not give. {_REFIT}"
             )
-        for argument in arguments:
-            if argument.kind in BOUNDS and source.enters(argument, rebuilder.random):
-                edges.bounds.append((argument.kind, rebuilder.expression_of(argument)))
-                edges.refusals[source.name] = (
-                    f"It moves a bound of {name}, which needs a boundary term that the draws do "
-                    "not give. nef.reweight can try other values."
-                )
-            elif argument.kind is Kind.STRUCTURE and source.enters(argument, rebuilder.random):
-                edges.unknown.add(source.name)
-                edges.refusals[source.name] = f"It sets {name}.{argument.name}, a count or a shape."
+        else:
+            if entered and all(argument in bounds for argument in entered):
+                edges.only_bounds.add(source.name)
+            continue
+        edges.unknown.add(source.name)
+        edges.refusals[source.name] = reason
     return edges
 
 
-def interval(model: pm.Model, rv: Variable, inputs: list[Variable]) -> list[Variable]:
-    """Return the ends that a variable's transform keeps it within, given its node's inputs."""
-    ends = getattr(model.rvs_to_transforms[rv], "args_fn", lambda *_: ())(*inputs)
-    return [end for end in ends if isinstance(end, Variable)]
+def _refusal(
+    bound: Argument, variable: Variable, is_prior: bool, free: set[Variable], components: dict
+) -> str | None:
+    """Return the reason, if any, why a bound has no derivative."""
+    if bound.kind is Kind.ATOM:
+        cause = "is a censoring limit, which holds probability of its own"
+    elif not variable.dtype.startswith("float"):
+        cause = "is discrete, so that the posterior moves in jumps"
+    elif is_prior and bound.node not in components:
+        cause = "belongs to an inner distribution, whose values the draws do not show"
+    elif not is_prior and not upstream([bound.given], free).isdisjoint(free):
+        cause = "is random, so that the data cut off the posterior at a point that moves"
+    else:
+        return None
+    return f"It moves a bound of {variable.name} that {cause}. nef.reweight can try other values."
+
+
+def _components(
+    model: pm.Model, rebuilder: Rebuilder, node: Apply, copy: Variable, value: Variable
+) -> Iterator[tuple[Apply, _Component]]:
+    """Yield the univariate distributions that a prior mixes, or else the prior itself."""
+    if node.op.ndim_supp:
+        return
+    if law(node.op) != "Mixture":
+        yield node, _Component(copy, value, pt.ones_like(value, dtype="float64"))
+        return
+    _, weights, *parts = rebuilder.inputs[node]
+    total = log_density_graph(model, copy, value)
+    for i, (old, part) in enumerate(zip(node.inputs[2:], parts, strict=True)):
+        # A single distribution holds all components along its last axis.
+        axis, weight = ((..., None), weights) if len(parts) == 1 else (..., weights[..., i])
+        share = weight * pt.exp(log_density_graph(model, part, value[axis]) - total[axis])
+        for leaf, inner in _components(model, rebuilder, old.owner, part, value[axis]):
+            outer = pt.shape_padright(share, inner.share.ndim - share.ndim)
+            yield leaf, inner._replace(share=pt.where(outer > 0, outer * inner.share, 0))
+
+
+def _boundary(
+    model: pm.Model, argument: Argument, component: _Component, sources: list[Source]
+) -> Boundary:
+    distribution, value, share = component
+    inputs, is_upper = distribution.owner.inputs, argument.kind is Kind.UPPER
+    bound, _ = pt.broadcast_arrays(inputs[argument.position], share)
+    # No probability crosses a bound at which the density is 0, as a Triangular's is.
+    has_density = ~pt.isinf(log_density_graph(model, distribution, bound))
+    if law(distribution.owner.op) == "Truncated" and argument.position < len(inputs) - 2:
+        # Where the base distribution ends at the truncation, that bound is counted only once.
+        has_density &= pt.neq(bound, inputs[-1 if is_upper else -2])
+    return Boundary(bound - value if is_upper else value - bound, share * has_density, sources)
+
+
+def _exclusions(
+    bound: Argument, copy: Variable, movers: dict[Argument, list[Source]], free: set[Variable]
+) -> list[Exclusion]:
+    """Return the values of a bound at which the density is too sharp for a derivative."""
+    op, inputs = copy.owner.op, copy.owner.inputs
+    value, found = inputs[bound.position], []
+    if law(op) == "Triangular":
+        lower, mode, upper = inputs[-3:]
+        [of_mode] = [s for a, s in movers.items() if a.node is bound.node and a.name.endswith("c")]
+        reason = (
+            "The mode of this Triangular lies within 1% of the range from a bound, and too few "
+            f"draws fall between the two. {_REFIT}"
+        )
+        is_close = abs(mode - value) < 0.01 * (upper - lower)
+        found.append(Exclusion(is_close, movers[bound] + of_mode, reason))
+    elif law(op) == "Truncated":
+        reason = (
+            "It lies at the natural edge of the distribution that it truncates, where the density "
+            f"may be infinite. {_REFIT}"
+        )
+        ends = natural_ends(op.base_rv_op)
+        found += [Exclusion(pt.eq(value, end), movers[bound], reason) for end in ends]
+    return [own for own in found if free.isdisjoint(ancestors([own.holds], free))]

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
-from pytensor.gradient import pushforward
+from pytensor.gradient import grad, pushforward
 from pytensor.graph import Variable
 
+from pymc_nefsens.graph.edges import Boundary, Exclusion
 from pymc_nefsens.graph.evaluation import over_draws, remembered, shapes_of
 from pymc_nefsens.graph.gradients import gradients, on_unconstrained_scale
 from pymc_nefsens.graph.rebuilding import Rebuilder
@@ -52,7 +54,7 @@ def log_density(model: pm.Model, term: Term, draws: Draws, values: Values) -> np
 def scores(
     model: pm.Model, term: Term, sources: Sequence[Source], draws: Draws, values: Values
 ) -> list[np.ndarray]:
-    """Return a term's log-density, and then its gradient by each source, for each draw."""
+    """Return a term's log-density, and then its gradient for each source, draw by draw."""
     stored = _has_unconstrained(model, term, draws)
 
     def graphs() -> list[Variable]:
@@ -103,6 +105,76 @@ def bounds(model: pm.Model, term: Term, draws: Draws, values: Values) -> list[np
     """Return the values of a term's moving bounds."""
     graphs = [bound for _, bound in term.edges.bounds]
     return _evaluate(model, term, "bounds", lambda: graphs, draws, values) if graphs else []
+
+
+def exclusions(model: pm.Model, term: Term, values: Values) -> list[Exclusion]:
+    """Return those of a term's exclusions that hold at the given values."""
+    known = term.edges.exclusions
+    graphs = [exclusion.holds for exclusion in known]
+    found = _evaluate(model, term, "exclusions", lambda: graphs, {}, values) if known else []
+    return [exclusion for exclusion, holds in zip(known, found, strict=True) if holds.any()]
+
+
+def distances_to_bounds(
+    model: pm.Model, term: Term, draws: Draws, values: Values
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the distance and the share of each of a prior's boundaries, for each draw."""
+    graphs = [graph for own in term.edges.boundaries for graph in (own.distance, own.share)]
+    found = _evaluate(model, term, "distances", lambda: graphs, draws, values)
+    return list(zip(found[::2], found[1::2], strict=True))
+
+
+def boundary_scores(
+    model: pm.Model,
+    term: Term,
+    source: Source,
+    widths: Sequence[np.ndarray],
+    draws: Draws,
+    values: Values,
+    by_element: bool = False,
+) -> np.ndarray:
+    """Return what a prior's bounds add to the score, given the width of each one's window.
+
+    The result has an entry for each of the source's, or else for each element of the variable.
+    """
+    windows = [pt.TensorType("float64", (None,) * width.ndim)() for width in widths]
+
+    def graphs() -> list[Variable]:
+        total = 0
+        for boundary, window in zip(term.edges.boundaries, windows, strict=True):
+            if source not in boundary.sources:
+                continue
+            # This one-sided kernel is exact for a density that is linear within the window.
+            u = boundary.distance / window
+            kernel = pt.where((u >= 0) & (u < 1), boundary.share * (4 - 6 * u) / window, 0)
+            if by_element:
+                each = kernel * _speed(boundary, source, pt.ones_like(source.placeholder))
+                total += each.sum(tuple(range(term.batch_ndim, each.ndim)))
+            else:
+                known = {boundary.distance: pt.second(boundary.distance, kernel)}
+                total += grad(None, source.placeholder, known_grads=known)
+        return [total]
+
+    extra = dict(zip(windows, widths, strict=True))
+    return _evaluate(model, term, ("boundary", source, by_element), graphs, draws, values, extra)[0]
+
+
+def bound_speeds(
+    model: pm.Model, term: Term, source: Source, direction: np.ndarray, draws: Draws, values: Values
+) -> np.ndarray:
+    """Return how fast the fastest bound of each element moves as a source moves in a direction."""
+    tangent = source.placeholder.type()
+
+    def graphs() -> list[Variable]:
+        moved = [own for own in term.edges.boundaries if source in own.sources]
+        speeds = [abs(_speed(boundary, source, tangent)) for boundary in moved]
+        return [pt.stack([s.max(tuple(range(term.batch_ndim, s.ndim))) for s in speeds]).max(0)]
+
+    return _evaluate(model, term, ("speed", source), graphs, draws, values, {tangent: direction})[0]
+
+
+def _speed(boundary: Boundary, source: Source, tangent: Variable) -> Variable:
+    return pushforward(boundary.distance, source.placeholder, tangent)
 
 
 def deterministics(
@@ -187,7 +259,9 @@ def _evaluate(
     graphs: Callable[[], list[Variable]],
     draws: Draws,
     values: Values,
+    extra: Mapping[Variable, np.ndarray] | None = None,
 ) -> list[np.ndarray]:
-    inputs = [source.placeholder for source in term.inputs]
+    extra = extra or {}
+    inputs = [*(source.placeholder for source in term.inputs), *extra]
     function = remembered(model, (term, key), lambda: over_draws(model, graphs(), inputs))
-    return function(draws, *(values[source] for source in term.inputs))
+    return function(draws, *(values[source] for source in term.inputs), *extra.values())

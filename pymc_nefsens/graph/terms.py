@@ -5,16 +5,19 @@ from dataclasses import dataclass
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.data import MinibatchIndexRV, MinibatchOp
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph import Variable, ancestors
 
-from pymc_nefsens.graph.arguments import Argument
-from pymc_nefsens.graph.edges import Edges, find_edges, interval
+from pymc_nefsens.graph.arguments import Argument, arguments
+from pymc_nefsens.graph.edges import Edges, find_edges
 from pymc_nefsens.graph.evaluation import log_density_graph, remembered
 from pymc_nefsens.graph.gradients import gradients, with_true_gradients
 from pymc_nefsens.graph.rebuilding import Rebuilder
 from pymc_nefsens.graph.signatures import Kind, is_distribution, law, parameters
 from pymc_nefsens.graph.smoothness import upstream
 from pymc_nefsens.graph.sources import Source, find_sources
+from pymc_nefsens.graph.transforms import has_own_interval, support_inputs
 
 # What PyTensor and PyMC raise for a graph that they cannot rebuild or differentiate.
 _GRAPH_ERRORS = (NotImplementedError, TypeError, ValueError, IndexError)
@@ -57,6 +60,11 @@ class Term:
         """How many leading axes of a prior's variable run over independent elements."""
         return 0 if self.prior is None else self.prior.ndim - self.prior.owner.op.ndim_supp
 
+    @property
+    def bound_sources(self) -> list[Source]:
+        """The sources whose score has a boundary term here."""
+        return [s for s in self.sources if any(s in own.sources for own in self.edges.boundaries)]
+
 
 @dataclass(eq=False)
 class Parametrised:
@@ -90,6 +98,10 @@ def _build(model: pm.Model, named_data: frozenset[str]) -> Parametrised:
 
     for variable in [*model.basic_RVs, *model.potentials, *model.deterministics]:
         own = found.arguments.get(variable.name, [])
+        if variable in model.observed_RVs and isinstance(
+            variable.owner.op, MinibatchRandomVariable
+        ):
+            own = list(arguments(variable.owner.inputs[0].owner, set(model.named_vars.values())))
         roots = variable.owner.inputs if variable in rebuilder.random else [variable]
         reached = upstream(roots, rebuilder.random) | set(own)
         sources = [
@@ -98,6 +110,8 @@ def _build(model: pm.Model, named_data: frozenset[str]) -> Parametrised:
             if not reached.isdisjoint(source.arguments or [source.given])
         ]
         try:
+            if sources and _holds_a_minibatch([*roots, model.rvs_to_values.get(variable)], model):
+                raise ValueError("a pm.Minibatch gives it only a random part of the data.")
             if variable in model.deterministics:
                 for source in sources:
                     copy = rebuilder.expression(variable)
@@ -109,11 +123,18 @@ def _build(model: pm.Model, named_data: frozenset[str]) -> Parametrised:
                 source.refusal = f"It cannot be varied in {variable.name}: {error}"
                 source.is_settable = False
     for source in data:
-        _describe_data(model, source, result)
+        _describe_data(source, result)
         given_to = [a for own in found.arguments.values() for a in own if a.given is source.given]
         if source.given.ndim and any(argument.kind is Kind.SIMPLEX for argument in given_to):
             source.kind = Kind.SIMPLEX
+    for rv in model.free_RVs:
+        _describe_transform(model, rv, result)
     return result
+
+
+def _holds_a_minibatch(graphs: list[Variable | None], model: pm.Model) -> bool:
+    reached = upstream([graph for graph in graphs if graph is not None], set(model.basic_RVs))
+    return any(v.owner and isinstance(v.owner.op, MinibatchOp | MinibatchIndexRV) for v in reached)
 
 
 def _term(
@@ -136,7 +157,7 @@ def _term(
     if any(map(is_distribution, upstream([logp], rebuilder.random) - rebuilder.random)):
         raise ValueError("it holds a random variable that is not the model's")
 
-    edges = find_edges(model, variable, logp, own, sources, rebuilder)
+    edges = find_edges(model, variable, logp, prior, own, sources, rebuilder)
     for source in sources:
         source.refusal = source.refusal or edges.refusals.get(source.name)
     uses = {source.name: _use(source, own, rebuilder) for source in sources if prior is not None}
@@ -155,7 +176,7 @@ def _term(
 
 
 def _gradients(name: str, logp: Variable, sources: list[Source]) -> dict[str, Variable]:
-    """Differentiate by each source. One that has no gradient is refused, and the rest work."""
+    """Return the gradient for each source. One that has none is refused, and the rest work."""
     try:
         found = gradients(logp, [source.placeholder for source in sources])
     except _GRAPH_ERRORS as error:
@@ -194,10 +215,18 @@ def _describe_data(source: Source, result: Parametrised) -> None:
     terms, direct = result.terms_of([source]), result.deterministics[source.name]
     if len(terms) == 1 and terms[0].prior is not None and not direct:
         source.variable = terms[0].name
-    for rv in model.free_RVs:
-        ends = interval(model, rv, rv.owner.inputs)
-        if not source.refusal and source.given in upstream(ends, model.free_RVs):
-            source.refusal = f"It moves a bound of the transform of {rv.name}."
-            source.is_settable = False
     if not (terms or direct or source.refusal):
         source.refusal = "No density or Deterministic depends on its value."
+
+
+def _describe_transform(model: pm.Model, rv: Variable, result: Parametrised) -> None:
+    """Account for the numbers that a user's transform holds itself, which no copy can change."""
+    advice = "Give the bound to pm.Truncated instead."
+    if has_own_interval(model, rv):
+        result.unreachable[f"{rv.name}.transform"] = f"It is an Interval transform. {advice}"
+    stand_ins = Rebuilder(model, {data: data.type() for data in model.data_vars})
+    held = support_inputs(model, rv, list(map(stand_ins.expression, rv.owner.inputs)))
+    for source in result.sources.values():
+        if source.given in model.data_vars and source.given in held:
+            source.refusal = f"It moves a bound that the transform of {rv.name} holds. {advice}"
+            source.is_settable = False

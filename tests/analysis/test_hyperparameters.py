@@ -111,11 +111,6 @@ def moving_transform():
 @pytest.mark.parametrize(
     ("build", "refused", "kept"),
     [
-        (lambda: pm.Triangular("v", lower=0, c=1, upper=3), "v.upper", "v.c"),
-        (lambda: pm.Pareto("v", 3, 0.5), "v.m", "v.alpha"),
-        (lambda: pm.Truncated("v", pm.Gamma.dist(2, 1), lower=0.5), "v.lower", "v.beta"),
-        (lambda: pm.TruncatedNormal("v", c := pm.Data("c", 0.0), 1, lower=c), "c", "v.sigma"),
-        (lambda: pm.TruncatedNormal("v", 0, 1, upper=2 * pm.Data("c", 1.0)), "c", "v.mu"),
         (lambda: pm.CustomDist("v", 0.0, 2.0, dist=shifted), "v.shift", "v.scale"),
         (lambda: pm.ZeroInflatedPoisson("v", psi=1, mu=2), "v.psi", "v.mu"),
         (lambda: pm.Binomial("v", pm.Data("c", 4.0), 0.5), "c", "v.p"),
@@ -144,7 +139,7 @@ def test_numbers_that_cannot_be_reached_are_listed():
 
 def test_a_model_with_nothing_to_vary_says_so():
     with pm.Model():
-        pm.Uniform("u", 0, 2)
+        pm.DiscreteUniform("u", 0, 2)
         assert "nothing to vary" in repr(nef.hyperparameters())
         with pytest.raises(ValueError, match=r"(?s)nothing to vary.*u\.upper"):
             nef.sensitivity(posterior(u=np.ones((1, 9))))
