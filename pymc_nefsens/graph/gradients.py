@@ -9,8 +9,8 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.gradient import grad
 from pytensor.graph import Constant, Variable, ancestors
 
-from pymc_nefsens.graph.arguments import operation
 from pymc_nefsens.graph.evaluation import log_density_graph, replaced
+from pymc_nefsens.graph.patterns import operation
 from pymc_nefsens.graph.signatures import law
 
 

@@ -1,19 +1,24 @@
 """Copy a model's graphs with other values, or placeholders, for some of its numbers."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.logprob.transforms import ChainedTransform, IntervalTransform
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Variable
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.type_other import NoneTypeT
+from pytensor.tensor.type_other import NoneConst, NoneTypeT
 
 from pymc_nefsens.graph.arguments import Argument
 from pymc_nefsens.graph.evaluation import copy_into
+from pymc_nefsens.graph.patterns import is_infinite, operation
 from pymc_nefsens.graph.signatures import is_distribution
+from pymc_nefsens.graph.smoothness import upstream
 from pymc_nefsens.graph.sources import Source
 
 
@@ -43,22 +48,35 @@ class Rebuilder:
     def distribution(self, rv: Variable, values: Mapping[Argument, Variable]) -> Variable:
         """Return a copy of a distribution, with new `values` for some of its arguments."""
         node = rv.owner
-        changed = {argument.position: argument for argument in values if argument.node is node}
+        changed = self._converted({a: value for a, value in values.items() if a.node is node})
         inputs: list[Variable] = []
         for position, old in enumerate(node.inputs):
             if position in changed:
-                argument = changed[position]
-                new = _shaped_like(argument.convert(values[argument], inputs), self.expression(old))
+                new = _shaped_like(changed[position], self.expression(old))
             elif isinstance(old.type, RandomType):
                 new = pytensor.shared(np.random.default_rng(len(self.generators)))
                 self.generators.append(new)
             elif is_distribution(old) and old not in self.random:
                 new = self.distribution(old, values)
+            elif operation(old) == "DimShuffle" and is_infinite(end := old.owner.inputs[0]):
+                # PyMC ignores an infinite bound only if it is a bare constant. Others give NaN.
+                new = pt.constant(end.data.reshape(old.type.shape))
             else:
                 new = self.expression(old)
             inputs.append(new)
         self.inputs[node] = inputs
         return _applied(node, inputs)[rv.index]
+
+    def _converted(self, values: Mapping[Argument, Variable]) -> dict[int, Variable]:
+        """Return, by position, the inputs that new arguments of one distribution become."""
+        by_position = {argument.position: value for argument, value in values.items()}
+        inputs = {a.position: a.convert(value) for a, value in values.items()}
+        for pair in {argument.pair for argument in values if argument.pair}:
+            both = zip(pair.positions, pair.given.items(), strict=True)
+            inputs |= pair.inputs(
+                {name: by_position.get(i, self.expression(given)) for i, (name, given) in both}
+            )
+        return inputs
 
 
 def _shaped_like(new: Variable, old: Variable) -> Variable:
@@ -89,31 +107,82 @@ def _applied(node: Apply, inputs: list[Variable]) -> list[Variable]:
 
 def changed_model(model: pm.Model, changes: Mapping[Source, np.ndarray]) -> pm.Model:
     """Return a new model like this one, but for the values of some sources."""
-    constants = {source: pt.constant(value, dtype="float64") for source, value in changes.items()}
-    data = {source.given: value for source, value in constants.items() if not source.arguments}
-    values = {a: value for source, value in constants.items() for a in source.arguments}
-    rebuilder = Rebuilder(model, data)
     copy = pm.Model(model=None, check_bounds=model.check_bounds)
     for dim, length in model.dim_lengths.items():
         copy.add_coord(dim, model.coords[dim], length=int(length.eval(mode="FAST_COMPILE")))
+    numbers = {
+        source: _changed_number(model, source, np.asarray(value, "float64"))
+        for source, value in changes.items()
+    }
+    data = {source.given: number for source, number in numbers.items()}
+    values = {a: number for source, number in numbers.items() for a in source.arguments}
+    rebuilder = Rebuilder(model, {s.given: numbers[s] for s in numbers if not s.arguments})
+    # The two parts of an imputed variable can be outputs of one node.
+    nodes: dict[Apply, Apply] = {}
     for name, old in model.named_vars.items():
         dims = model.named_vars_to_dims.get(name)
-        if old in model.free_RVs:
-            moves_bound = any(source.refusal for source in changes)
-            rebuilder.copies[old] = copy.register_rv(
-                rebuilder.distribution(old, values),
-                name,
-                dims=dims,
-                default_transform=None,
-                transform=model.rvs_to_transforms[old],
-                initval=None if moves_bound else model.rvs_to_initial_values[old],
-            )
-        elif old in model.observed_RVs:
-            observed = model.rvs_to_values[old]
-            new = rebuilder.distribution(old, values)
-            rebuilder.copies[old] = copy.register_rv(new, name, dims=dims, observed=observed)
-        elif old in model.potentials:
-            pm.Potential(name, rebuilder.expression(old).copy(), model=copy, dims=dims)
-        elif old in model.deterministics:
-            pm.Deterministic(name, rebuilder.expression(old), model=copy, dims=dims)
+        if old in model.data_vars:
+            new = data.get(old, old)
+            copy.register_data_var(new, dims if new.ndim == old.ndim else None)
+        elif old in model.basic_RVs:
+            if old.owner not in nodes:
+                nodes[old.owner] = rebuilder.distribution(old, values).owner
+            new = nodes[old.owner].outputs[old.index]
+            rebuilder.copies[old] = _registered(model, old, copy, new, rebuilder)
+        else:
+            add = pm.Potential if old in model.potentials else pm.Deterministic
+            new = add(name, rebuilder.expression(old).copy(), model=copy, dims=dims)
+            rebuilder.copies[old] = new
+    for rv, start in model.rvs_to_initial_values.items():
+        start = rebuilder.expression(start) if isinstance(start, Variable) else start
+        copy.set_initval(rebuilder.copies[rv], start)
+    _drop_impossible_starts(copy)
     return copy
+
+
+def _changed_number(model: pm.Model, source: Source, value: np.ndarray) -> Variable:
+    if source.given in model.data_vars:
+        return pytensor.shared(value, source.given.name, shape=value.shape)
+    return pt.constant(value, dtype="float64")
+
+
+def _registered(
+    model: pm.Model, old: Variable, copy: pm.Model, new: Variable, rebuilder: Rebuilder
+) -> Variable:
+    """Register the copy of a random variable as the original is registered."""
+    settings = {"dims": model.named_vars_to_dims.get(old.name)}
+    if old in model.free_RVs:
+        transform = _copied_transform(model.rvs_to_transforms[old], new, rebuilder)
+        settings |= {"default_transform": None, "transform": transform}
+    else:
+        settings["observed"] = model.rvs_to_values[old]
+    if isinstance(new.owner.op, MinibatchRandomVariable):
+        new, *sizes = new.owner.inputs
+        settings["total_size"] = [None if size is NoneConst else size for size in sizes]
+    return copy.register_rv(new, old.name, **settings)
+
+
+def _copied_transform(transform: Any, rv: Variable, rebuilder: Rebuilder) -> Any:
+    """Make a transform whose bounds are variables of the model use the copies of those."""
+    if isinstance(transform, ChainedTransform):
+        links = transform.transform_list
+        return ChainedTransform([_copied_transform(link, rv, rebuilder) for link in links])
+    if isinstance(transform, IntervalTransform):
+        ends = transform.args_fn(*rv.owner.inputs)
+        copies = [rebuilder.expression(e) if isinstance(e, Variable) else e for e in ends]
+        if any(new is not old for new, old in zip(copies, ends, strict=True)):
+            return IntervalTransform(lambda *_: copies)
+    return transform
+
+
+def _drop_impossible_starts(model: pm.Model) -> None:
+    """Remove each `initval` that the changed numbers have put outside the support."""
+    while given := [rv for rv, start in model.rvs_to_initial_values.items() if start is not None]:
+        with pytensor.config.change_flags(mode="FAST_COMPILE"), np.errstate(all="ignore"):
+            logps = model.point_logps(model.initial_point(random_seed=0))
+        failed = [model.named_vars[name] for name, logp in logps.items() if not np.isfinite(logp)]
+        parents = upstream([v for term in failed for v in term.owner.inputs], model.basic_RVs)
+        suspects = [rv for rv in given if rv in failed] or [rv for rv in given if rv in parents]
+        if not suspects:
+            return
+        model.set_initval(suspects[0], None)

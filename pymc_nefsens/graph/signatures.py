@@ -21,6 +21,7 @@ class Kind(Enum):
     SIMPLEX = auto()
     SYMMETRIC = auto()
     TRIANGULAR = auto()
+    UPPER_TRIANGULAR = auto()
     LOWER = auto()
     UPPER = auto()
     #: A point that holds probability of its own, such as a censoring limit.
@@ -32,7 +33,7 @@ class Kind(Enum):
 
 
 BOUNDS = (Kind.LOWER, Kind.UPPER, Kind.ATOM)
-MATRICES = (Kind.SYMMETRIC, Kind.TRIANGULAR)
+MATRICES = (Kind.SYMMETRIC, Kind.TRIANGULAR, Kind.UPPER_TRIANGULAR)
 
 # Where the signature of the log-density differs from the one that users call, or says nothing.
 # A name that ends in "*" stands for all the inputs that remain.
@@ -45,7 +46,6 @@ _NAMES = {
     "Exponential": "scale",
     "Hurdle": "w comp_dists*",
     "KroneckerNormal": "mu sigma covs*",
-    "LogitNormal": "mu sigma",
     "MatrixNormal": "mu rowchol colchol",
     "Mixture": "w comp_dists*",
     "NEF": "mu parameter exposure",

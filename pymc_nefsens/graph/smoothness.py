@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort, walk
 
-from pymc_nefsens.graph.arguments import operation
+from pymc_nefsens.graph.patterns import operation
 
 _FIRST_INPUT_ONLY = ("Alloc", "Reshape", "SpecifyShape", "CheckParameterValue", "Assert")
 _COMPARISONS = ("LT", "LE", "GT", "GE")

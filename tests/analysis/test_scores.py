@@ -1,206 +1,232 @@
-"""Each prior's scores against finite differences of PyMC's density, with the arguments as typed."""
-
-from functools import partial
+"""Each hyperparameter against PyMC's public constructor, called with the changed number."""
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
+import pytensor
 import pytensor.tensor as pt
 import pytest
+from pymc.dims.distributions.core import DimDistribution
 
 import pymc_nefsens as nef
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.score_table import score_table
-from pymc_nefsens.analysis.selection import choose
+from pymc_nefsens.analysis.selection import Catalogue, choose
+from pymc_nefsens.graph.rebuilding import changed_model
+from pymc_nefsens.graph.scores import log_density
+from pymc_nefsens.graph.signatures import BOUNDS, Kind
+from tests.analysis.distribution_table import CASES, SCORED, SERIES, WITHOUT_CASE
 from tests.analysis.exact_posteriors import posterior
 
-COV = np.array([[2.0, 0.3], [0.3, 1.0]])
-CHOL = np.array([[1.5, 0.0], [0.4, 1.0]])
-PATH = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+pytestmark = pytest.mark.filterwarnings("ignore:No safe default transform")
 
-REAL, POSITIVE, SHARE, COUNT = [-0.7, 1.9], [0.4, 2.2], [0.2, 0.7], [0, 3]
-PAIRS, SERIES = [[0.3, -1.0], [1.2, 0.5]], [[0.3, -1.0, 0.7], [1.2, 0.5, -1.7]]
-SIMPLEX = [[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]]
+UNOPTIMISED = pytensor.compile.Mode("py", None)
+SHIFT = 1e-7
 
 
-def start():
-    return pm.Normal.dist(0, 5)
+def model_of(build, **numbers):
+    with pm.Model(coords={"c": range(3)}) as model:
+        build("v", **numbers)
+    return model
 
 
-def custom(name, loc, scale):
-    def logp(value, loc, scale):
-        return -(abs((value - loc) / scale) ** 3) - pt.log(scale)
-
-    return pm.CustomDist(name, loc, scale, logp=logp)
-
-
-def derived(name, loc, scale):
-    def dist(loc, scale, size):
-        return pt.exp(pm.Normal.dist(loc, scale, size=size))
-
-    return pm.CustomDist(name, loc, scale, dist=dist)
+def pymc_density(model, draws):
+    """Return PyMC's own log-density of `v` at each draw."""
+    values = {model[name]: model[name].type() for name in draws}
+    logp = pm.logprob.conditional_logp(values)[values[model["v"]]].sum()
+    # CAR's density sums over an axis of a scalar, which only a rewrite removes.
+    mode = "FAST_COMPILE" if isinstance(model["v"].owner.op, pm.CAR.rv_type) else UNOPTIMISED
+    function = pytensor.function(list(values.values()), logp, mode=mode, on_unused_input="ignore")
+    return np.array([function(*point) for point in zip(*draws.values(), strict=True)])
 
 
-def lkj(name, eta, **nested):
-    sd_dist = pm.Exponential.dist(nested["sd_dist.lam"], shape=2)
-    return pm.LKJCholeskyCov(name, n=2, eta=eta, sd_dist=sd_dist, compute_corr=False)
+def moved(numbers, shifts, size):
+    """Return the arguments after each named hyperparameter has moved by `size` times its shift."""
+    result = {name: np.array(value, float) for name, value in numbers.items()}
+    for hyperparameter, shift in shifts.items():
+        name, kind = hyperparameter.source.name.removeprefix("v."), hyperparameter.source.kind
+        index = hyperparameter.name.removeprefix(hyperparameter.source.name).strip("[]")
+        index = tuple(map(int, index.split(", "))) if index else ...
+        assert np.array(numbers[name])[index] == pytest.approx(hyperparameter.value)
+        direction = np.zeros(result[name].shape)
+        direction[index] = 1
+        if kind is Kind.SYMMETRIC:
+            direction = np.maximum(direction, direction.T)
+        if kind is Kind.SIMPLEX:
+            direction = (direction - numbers[name]) / (1 - hyperparameter.value)
+        result[name] += size * shift * direction
+    return {name: value if value.ndim else value.item() for name, value in result.items()}
 
 
-def walk(name, mu, sigma, **nested):
-    init_dist = pm.Normal.dist(0, nested["init_dist.sigma"])
-    return pm.GaussianRandomWalk(name, mu, sigma, init_dist=init_dist, steps=2)
+def assert_names_mean_what_they_say(model, build, numbers, draws, is_scored):
+    """Compare the density, the changed model and the scores with those of `build`."""
+    catalogue = Catalogue(model)
+    [term] = [term for term in catalogue.parts.terms if term.name == "v"]
+    assert {source.name.removeprefix("v.") for source in term.sources} == set(numbers)
+    # One weight moves all the others. All else moves at once, by different amounts.
+    found = [
+        hyperparameter
+        for source in term.sources
+        for hyperparameter in catalogue.of(source)[: 1 if source.kind is Kind.SIMPLEX else None]
+    ]
+    shifts = dict(zip(found, np.random.default_rng(0).uniform(1, 2, len(found)), strict=True))
+
+    def typed_density(shifts, size):
+        return pymc_density(model_of(build, **moved(numbers, shifts, size)), draws)
+
+    changes = catalogue.changed({h: h.value + 0.01 * shift for h, shift in shifts.items()})
+    expected = typed_density(shifts, 0.01)
+    assert np.isfinite(expected).all()
+    ours = log_density(catalogue.model, term, draws, catalogue.values | changes)
+    np.testing.assert_allclose(ours, expected, rtol=1e-7)
+    copy = changed_model(catalogue.model, changes)
+    np.testing.assert_allclose(pymc_density(copy, draws), expected, rtol=1e-7)
+
+    shifts = {h: shift for h, shift in shifts.items() if h.source.kind not in BOUNDS}
+    if shifts and is_scored:
+        fit = Fit(posterior(**{name: value[None] for name, value in draws.items()}), model)
+        scores = score_table(fit, catalogue, list(shifts)).read(slice(None))[:, 0]
+        here = log_density(catalogue.model, term, draws, catalogue.values)
+        slope = (typed_density(shifts, SHIFT) - here) / SHIFT
+        np.testing.assert_allclose(list(shifts.values()) @ scores, slope, rtol=1e-4, atol=1e-5)
 
 
-def conjugate(family):
-    return partial(nef.ConjugatePrior, family=family)
-
-
-# Whole numbers, and values of exactly 0 and 1, are meant: PyMC treats them specially.
-PRIORS = [
-    (pm.Normal, {"mu": 0, "sigma": 1}, REAL),
-    (pm.Normal, {"mu": 1, "tau": 4}, REAL),
-    (partial(pm.TruncatedNormal, lower=0), {"mu": 0, "sigma": 1}, POSITIVE),
-    (pm.HalfNormal, {"sigma": 1}, POSITIVE),
-    (pm.HalfNormal, {"tau": 2}, POSITIVE),
-    (pm.Wald, {"mu": 1, "lam": 1}, POSITIVE),
-    (pm.Beta, {"alpha": 1, "beta": 1}, SHARE),
-    (pm.Kumaraswamy, {"a": 1, "b": 1}, SHARE),
-    (pm.Exponential, {"lam": 2}, POSITIVE),
-    (pm.Exponential, {"scale": 2}, POSITIVE),
-    (pm.Laplace, {"mu": 0, "b": 1}, REAL),
-    (pm.AsymmetricLaplace, {"kappa": 1, "mu": 0, "b": 2}, REAL),
-    (pm.LogNormal, {"mu": 0, "tau": 2}, POSITIVE),
-    (pm.StudentT, {"nu": 1, "mu": 0, "lam": 2}, REAL),
-    (partial(pm.Pareto, m=0.1), {"alpha": 1}, POSITIVE),
-    (pm.Cauchy, {"alpha": 0, "beta": 1}, REAL),
-    (pm.HalfCauchy, {"beta": 1}, POSITIVE),
-    (pm.Gamma, {"alpha": 1, "beta": 3}, POSITIVE),
-    (pm.InverseGamma, {"alpha": 1, "beta": 2}, POSITIVE),
-    (pm.Weibull, {"alpha": 1, "beta": 2}, POSITIVE),
-    (pm.HalfStudentT, {"nu": 1, "sigma": 2}, POSITIVE),
-    (pm.ExGaussian, {"mu": 0, "sigma": 1, "nu": 2}, REAL),
-    (pm.VonMises, {"mu": 0, "kappa": 1}, REAL),
-    (pm.SkewNormal, {"alpha": 0, "mu": 0, "sigma": 1}, REAL),
-    (pm.SkewStudentT, {"a": 1, "b": 2, "mu": 0, "sigma": 1}, REAL),
-    (partial(pm.Triangular, lower=0, upper=3), {"c": 1}, POSITIVE),
-    (pm.Gumbel, {"mu": 0, "beta": 1}, REAL),
-    (pm.Rice, {"b": 1, "sigma": 2}, POSITIVE),
-    (pm.Logistic, {"mu": 0, "s": 1}, REAL),
-    (pm.LogitNormal, {"mu": 0, "sigma": 1}, SHARE),
-    (pm.Moyal, {"mu": 0, "sigma": 1}, REAL),
-    (partial(pm.Binomial, n=5), {"p": 0.3}, COUNT),
-    (partial(pm.BetaBinomial, n=5), {"alpha": 1, "beta": 2}, COUNT),
-    (pm.Bernoulli, {"logit_p": 0}, [0, 1]),
-    (pm.DiscreteWeibull, {"q": 0.5, "beta": 1}, [1, 3]),
-    (pm.Poisson, {"mu": 1}, COUNT),
-    (pm.NegativeBinomial, {"mu": 3, "alpha": 1}, COUNT),
-    (pm.NegativeBinomial, {"n": 1, "p": 0.4}, COUNT),
-    (pm.Geometric, {"p": 0.3}, [1, 3]),
-    (pm.Categorical, {"logit_p": [0, 1, 3]}, [0, 2]),
-    (pm.ZeroInflatedPoisson, {"psi": 0.4, "mu": 1}, COUNT),
-    (pm.HurdleGamma, {"psi": 0.4, "alpha": 1, "beta": 2}, POSITIVE),
-    (pm.MvNormal, {"mu": [0, 1], "cov": COV}, PAIRS),
-    (pm.MvNormal, {"mu": 0, "chol": CHOL}, PAIRS),
-    (pm.MvNormal, {"mu": [0, 0], "tau": COV}, PAIRS),
-    (pm.MvStudentT, {"nu": 1, "mu": [0, 1], "scale": COV}, PAIRS),
-    (pm.Dirichlet, {"a": [1, 1, 1]}, SIMPLEX),
-    (pm.Dirichlet, {"a": [1, 2, 3]}, SIMPLEX),
-    (partial(pm.DirichletMultinomial, n=3), {"a": [1, 2]}, [[1, 2], [3, 0]]),
-    (partial(pm.StickBreakingWeights, K=2), {"alpha": 1}, SIMPLEX),
-    (lkj, {"eta": 1, "sd_dist.lam": 2}, [[1.5, 0.4, 1.0], [0.3, -0.2, 2.0]]),
-    (partial(pm.LKJCorr, n=2), {"eta": 1}, [[[1, 0], [0.6, 0.8]], [[1, 0], [-0.8, 0.6]]]),
-    (partial(pm.Wishart, nu=4), {"V": COV}, [COV, CHOL @ CHOL.T]),
-    (partial(pm.MatrixNormal, colcov=COV), {"mu": np.zeros((2, 2)), "rowcov": COV}, [COV, CHOL]),
-    (
-        partial(pm.KroneckerNormal, covs=[COV, COV], mu=np.zeros(4)),
-        {"sigma": 1},
-        [[1, 0, 2, 1]] * 2,
-    ),
-    (partial(pm.CAR, W=PATH, mu=np.zeros(3)), {"alpha": 0.5, "tau": 1}, SERIES),
-    (partial(pm.ICAR, W=PATH), {"sigma": 1}, [[0.5, -1, 0.5], [1, 1, -2]]),
-    (partial(pm.ZeroSumNormal, shape=3), {"sigma": 1}, [[0.5, -1, 0.5], [1, 1, -2]]),
-    (walk, {"mu": 0, "sigma": 1, "init_dist.sigma": 3}, SERIES),
-    (
-        lambda name, **typed: pm.AR(name, init_dist=start(), steps=2, **typed),
-        {"rho": [1], "sigma": 2},
-        SERIES,
-    ),
-    (
-        lambda name, **typed: pm.Truncated(name, pm.Gamma.dist(**typed), upper=4),
-        {"alpha": 1, "beta": 2},
-        POSITIVE,
-    ),
-    (
-        lambda name, **typed: pm.Censored(name, pm.Normal.dist(**typed), None, 1.9),
-        {"mu": 0, "sigma": 1},
-        REAL,
-    ),
-    (partial(pm.NormalMixture, w=[0.3, 0.7]), {"mu": [0, 2], "sigma": 1}, REAL),
-    (custom, {"loc": 0, "scale": 1}, REAL),
-    (derived, {"loc": 0, "scale": 1}, POSITIVE),
-    (conjugate(nef.families.Normal(2)), {"m": 1, "mu0": 0}, REAL),
-    (conjugate(nef.families.Poisson()), {"m": 1, "mu0": 1}, POSITIVE),
-    (conjugate(nef.families.Gamma(2)), {"m": 1, "mu0": 1}, POSITIVE),
-    (conjugate(nef.families.Binomial(3)), {"m": 1, "mu0": 1}, POSITIVE),
-    (conjugate(nef.families.NegativeBinomial(2)), {"m": 1, "mu0": 1}, POSITIVE),
-    (conjugate(nef.families.HyperbolicSecant(2)), {"m": 1, "mu0": 0}, REAL),
-]
-
-
-def log_density(prior, typed, points):
-    with pm.Model():
-        rv = prior("v", **typed)
-    value = rv.type()
-    logp = pm.logp(rv, value).sum()
-    return np.array([logp.eval({value: point}, mode="FAST_COMPILE") for point in points])
-
-
-def direction_of(name, typed):
-    """Return the argument that a hyperparameter's name refers to, and the entries that it moves."""
-    argument, _, index = name.removeprefix("v.").removesuffix("]").partition("[")
-    direction = np.zeros(np.shape(typed.get(argument)))
-    if argument not in typed:
-        return None, direction
-    index = tuple(int(i) for i in index.split(", ")) if index else ...
-    direction[index] = 1
-    if direction.ndim == 2 and argument not in ("chol", "mu"):
-        direction = np.maximum(direction, direction.T)
-    return argument, direction
-
-
-def label(case):
-    prior = getattr(case[0], "func", case[0])
-    return "-".join([prior.__name__.strip("<>"), *case[1]])
-
-
-@pytest.mark.filterwarnings("ignore:No safe default transform")
-@pytest.mark.parametrize(("prior", "typed", "points"), PRIORS, ids=map(label, PRIORS))
-def test_score_is_the_slope_of_the_log_density(prior, typed, points):
-    with pm.Model() as model:
-        points = np.array(points, prior("v", **typed).dtype)
-    catalogue, chosen, _ = choose(model, None, elementwise=False)
-    scores = score_table(Fit(posterior(v=points[None]), model), catalogue, chosen).read(slice(None))
-
-    # One random combination of all the scores keeps the number of evaluations small.
-    weights = np.random.default_rng(0).uniform(1, 2, len(chosen))
-    shifts, expected = {}, 0
-    for hyperparameter, weight, score in zip(chosen, weights, scores, strict=True):
-        argument, direction = direction_of(hyperparameter.name, typed)
-        if argument:
-            assert np.all(np.array(typed[argument])[direction == 1] == hyperparameter.value)
-            shifts[argument] = shifts.get(argument, 0) + 1e-6 * weight * direction
-            expected = expected + weight * score[0]
-    assert set(shifts) == set(typed)
-    above, below = (
-        log_density(prior, {name: typed[name] + sign * shifts[name] for name in typed}, points)
-        for sign in (1, -1)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_each_name_means_that_argument_of_the_constructor(case):
+    model = (
+        model_of(case.distribution, **case.lost)
+        if case.lost
+        else model_of(case.build, **case.numbers)
     )
-    np.testing.assert_allclose(expected, (above - below) / 2e-6, rtol=1e-5, atol=1e-6)
+    draws = {"v": np.array(case.points, model["v"].dtype)}
+    assert_names_mean_what_they_say(model, case.build, case.numbers, draws, case in SCORED)
+    unreachable = Catalogue(model).parts.unreachable
+    assert set(unreachable) <= {"v.nu" if case.distribution is pm.Wishart else "v"}
+
+
+def test_no_distribution_is_missing_from_the_table():
+    plain = [getattr(pm, name) for name in pm.distributions.__all__]
+    labelled = [
+        value
+        for value in vars(pmd).values()
+        if isinstance(value, type) and issubclass(value, DimDistribution)
+        if not value.__name__.endswith("DimDistribution")
+    ]
+    own = [getattr(nef, name) for name in nef.__all__]
+    own = [v for v in own if isinstance(v, type) and issubclass(v, pm.Distribution)]
+    missing = {*plain, *labelled, *own} - {case.distribution for case in CASES}
+    excused = " ".join(WITHOUT_CASE).split()
+    assert {value for value in missing if value.__name__ not in excused} == {pmd.CustomDist}
+    with pytest.raises(NotImplementedError, match="cannot be translated"):
+        nef.hyperparameters(model_of(pmd.CustomDist, dist=lambda _: pmd.Normal.dist(0, 1)))
+
+
+@pytest.mark.parametrize("as_data", [False, True])
+@pytest.mark.parametrize(
+    ("distribution", "other", "numbers", "points"),
+    [
+        (pm.NegativeBinomial, "mu", {"alpha": 2.5}, [0, 3]),
+        (pm.NegativeBinomial, "alpha", {"mu": [2.5, 4]}, [[0, 3], [2, 1]]),
+        (pm.NegativeBinomial, "p", {"n": 2.5}, [0, 3]),
+        (pmd.NegativeBinomial, "mu", {"alpha": 2.5}, [0, 3]),
+        (pm.ZeroInflatedNegativeBinomial, "mu", {"psi": 0.6, "alpha": 2.5}, [0, 3]),
+        (pm.HurdleNegativeBinomial, "alpha", {"psi": 0.6, "mu": 2.5}, [0, 3]),
+        (pm.Gamma, "mu", {"sigma": 0.7}, [0.5, 2]),
+        (pm.Gamma, "sigma", {"mu": np.array([1.5, 2])}, [[0.5, 2], [1, 3]]),
+        (pm.InverseGamma, "mu", {"sigma": 0.7}, [0.5, 2]),
+        (pm.Beta, "mu", {"nu": 12}, [0.2, 0.6]),
+        (pm.Beta, "nu", {"mu": 0.3}, [0.2, 0.6]),
+        (pm.Beta, "sigma", {"mu": 0.45}, [0.2, 0.6]),
+        (pm.Wald, "mu", {"phi": 2.5, "alpha": 0.1}, [0.5, 2]),
+        (pm.Rice, "sigma", {"nu": 2.5}, [0.5, 2]),
+    ],
+)
+def test_the_other_argument_stays_as_typed(distribution, other, numbers, points, as_data):
+    library = pmd if issubclass(distribution, DimDistribution) else pm
+
+    def build(name, **typed):
+        given = library.Data("x", typed.pop("x")) if as_data else library.Beta("x", 2, 2)
+        return distribution(name, **{other: given}, **typed)
+
+    numbers = numbers | ({"x": 0.3} if as_data else {})
+    model = model_of(build, **numbers)
+    draws = {"v": np.array(points, model["v"].dtype)} | (
+        {} if as_data else {"x": np.array([0.2, 0.4])}
+    )
+    assert_names_mean_what_they_say(model, build, numbers, draws, is_scored=not as_data)
+    assert not Catalogue(model).parts.unreachable
+
+
+def odds(n, mean):
+    return pt.sigmoid(pt.log(n) - pt.log(mean))
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda x: pm.NegativeBinomial("v", n=2, p=odds(3, x)), {"v.n": 2}),
+        (lambda x: pm.NegativeBinomial("v", n=2, p=pt.sigmoid(x - x**2)), {"v.n": 2}),
+        (lambda x: pm.Geometric("v", p=pt.sigmoid(0.0)), {"v.p": 0.5}),
+        (lambda x: pm.Normal("v", x, sigma=1 / pt.constant(4.0)), {"v.sigma": 0.25}),
+        (
+            lambda x: pm.Normal("v", x, sigma=abs(pt.constant(4.0)) ** 0.5 * pt.sign(4.0)),
+            {"v.sigma": 2},
+        ),
+        (lambda x: pm.Exponential("v", scale=2 / pt.constant(4.0)), {"v.scale": 0.5}),
+        (lambda x: pm.Beta("v", 0.3 * x, 0.6 * x), {}),
+        (lambda x: pm.Wald("v", mu=2, lam=3 * x, alpha=x), {"v.mu": 2}),
+        (
+            lambda x: pm.Categorical("v", p=pt.special.softmax(np.zeros((2, 2)), axis=0)[:1]),
+            {"v.p[0, 0]": 0.5, "v.p[0, 1]": 0.5},
+        ),
+        (
+            lambda x: pm.Categorical("v", p=pt.special.softmax(np.zeros((1, 1)), axis=0)),
+            {},
+        ),
+        (
+            lambda x: pm.MvNormal(
+                "v", x, cov=(a := pt.constant(np.eye(2, 3) + np.eye(2, 3, 2))) @ a.T
+            ),
+            {"v.cov[0, 0]": 2, "v.cov[0, 1]": 0, "v.cov[1, 1]": 1},
+        ),
+    ],
+)
+def test_an_expression_that_resembles_a_conversion_keeps_its_name(build, expected):
+    with pm.Model():
+        build(pm.HalfFlat("x"))
+        table = nef.hyperparameters()
+    assert table.loc[table["included"], "value"].to_dict() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("distribution", "other", "name"), [(pm.Wald, "phi", "mu"), (pm.Rice, "nu", "sigma")]
+)
+def test_a_number_that_two_parametrisations_read_differently_is_left_out(distribution, other, name):
+    with pm.Model():
+        distribution("v", **{other: pm.HalfFlat("x"), name: 2.0})
+        assert "move together" in nef.hyperparameters().loc[f"v.{name}", "reason"]
+
+
+@pytest.mark.filterwarnings("ignore:Data in")
+def test_imputed_counts_keep_their_means_when_alpha_changes():
+    def build(alpha):
+        with pm.Model() as model:
+            mu = pt.exp(pm.Flat("b") * np.array([0.5, 1, 2]))
+            pm.NegativeBinomial("y", mu=mu, alpha=alpha, observed=np.ma.masked_less([1, -1, 4], 0))
+        return model
+
+    catalogue = Catalogue(build(2.0))
+    copy = changed_model(catalogue.model, catalogue.changed({catalogue.named("y.alpha")[0]: 5}))
+    point = {"b": 0.4, "y_unobserved": [3]}
+    ours, typed = (model.compile_logp(mode="FAST_COMPILE")(point) for model in (copy, build(5.0)))
+    assert ours == pytest.approx(typed)
+    assert not catalogue.parts.unreachable
 
 
 def test_derived_density_follows_the_draws_of_value_and_parent():
     with pm.Model() as model:
         drift = pm.Flat("drift")
-        pm.GaussianRandomWalk("v", drift, 2.0, init_dist=start(), steps=2)
+        pm.GaussianRandomWalk("v", drift, 2.0, init_dist=pm.Normal.dist(0, 5), steps=2)
     drifts, paths = np.array([0.5, -1.0]), np.array(SERIES)
     catalogue, chosen, _ = choose(model, "v.sigma", elementwise=False)
     fit = Fit(posterior(v=paths[None], drift=drifts[None]), model)
