@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, Variable
+from pytensor.graph import Variable
 
-from pymc_nefsens.graph.arguments import Argument, arguments, operation
+from pymc_nefsens.graph.arguments import Argument, arguments
+from pymc_nefsens.graph.literals import imputed_name, operands_of, unvaried_numbers, written_inside
 from pymc_nefsens.graph.offsets import non_centred_offsets
 from pymc_nefsens.graph.signatures import MATRICES, Kind, is_distribution, law
 from pymc_nefsens.graph.smoothness import upstream
 
-_ARITHMETIC = ("Add", "Sub", "Mul", "TrueDiv")
 _NO_CHOICES = (Kind.KNOWN, Kind.STRUCTURE)
 _BY_NAME = "Name it in hyperparameters= to include it."
 
@@ -63,15 +62,18 @@ def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
     named, random = set(model.named_vars.values()), set(model.basic_RVs)
     listed = {rv.name: list(arguments(rv.owner, named)) for rv in random if is_distribution(rv)}
     priors = {rv.name: listed.get(rv.name, []) for rv in model.free_RVs}
-    variable = [a for own in priors.values() for a in own if _is_open(a)]
+    variable = [a for own in priors.values() for a in own if a.is_choice]
     direct = Counter(argument.given for argument in variable)
     observed = upstream([model.rvs_to_values[rv] for rv in model.observed_RVs], random)
     others = [a.given for own in listed.values() for a in own if a not in variable]
-    others += [given for given in direct if not isinstance(given, SharedVariable)]
+    others += [given for given in direct if given not in model.data_vars]
     indirect = upstream([*others, *model.potentials, *model.deterministics], random) | observed
     # Exposures, counts and censoring flags are as much data as the observations are.
     fixed = [a.given for own in listed.values() for a in own if a.kind in _NO_CHOICES]
     records = observed | upstream(fixed, random)
+
+    in_priors = operands_of([argument.given for argument in variable], random)
+    enclosed = upstream([graph for rv in random for graph in written_inside(rv, named)], random)
 
     found = Findings({}, {}, listed)
     counted = set()
@@ -79,6 +81,11 @@ def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
         is_plain = (data.ndim == 0 or data in direct) and data not in observed
         if data in observed and data.name in named_data:
             found.unreachable[data.name] = "It holds observed data."
+        elif data in enclosed:
+            found.unreachable[data.name] = (
+                "A function given to a distribution uses it directly. To vary it, pass it to that "
+                "distribution as an argument."
+            )
         elif data.name in named_data or (is_plain and data.dtype.startswith("float")):
             counted.add(data)
             if data in indirect or direct[data] != 1:
@@ -88,52 +95,40 @@ def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
                 found.sources[data.name] = Source(data.name, data, placeholder, kind)
         elif is_plain:
             found.unreachable[data.name] = f"It is a pm.Data of whole numbers. {_BY_NAME}"
-        elif data.dtype.startswith("float") and data not in records:
+        elif (data.dtype.startswith("float") or data in in_priors) and data not in records:
             reason = "It is a pm.Data array that is not given directly to a prior."
             found.unreachable[data.name] = f"{reason} {_BY_NAME}"
 
-    for potential in model.potentials:
-        if upstream([potential], random).isdisjoint(counted) and _holds_a_literal(
-            potential, random
-        ):
-            found.unreachable[potential.name] = (
-                "It is a Potential. To vary a number in it, make that number a pm.Data."
-            )
-
     offsets = non_centred_offsets(model)
     for name, own in priors.items():
-        for argument in filter(_is_open, own):
-            _add_argument(found, model, name, argument, counted)
+        for argument in own:
+            if argument.is_choice:
+                _add_argument(found, model, name, argument, counted)
         for source in found.sources.values() if name in offsets else ():
             if source.variable == name:
                 source.reason = f"It belongs to the offsets of a non-centred model. {_BY_NAME}"
+    found.unreachable |= unvaried_numbers(model, found.sources.keys() | found.unreachable.keys())
     return found
-
-
-def _is_open(argument: Argument) -> bool:
-    """Tell whether an argument is a choice at all. An infinite bound is the absence of one."""
-    if isinstance(argument.given, Constant) and (abs(argument.given.data) == float("inf")).all():
-        return False
-    return argument.kind not in _NO_CHOICES
 
 
 def _add_argument(
     found: Findings, model: pm.Model, variable: str, argument: Argument, counted: set[Variable]
 ) -> None:
     given, random = argument.given, set(model.basic_RVs)
-    stem = variable.removesuffix("_unobserved")
-    other_half = found.arguments.get(f"{stem}_observed") if stem != variable else None
-    name = f"{variable if other_half is None else stem}.{argument.name}"
+    stem = imputed_name(model, variable)
+    other_half = found.arguments.get(f"{stem}_observed") if stem else None
+    name = f"{stem or variable}.{argument.name}"
     if given in model.data_vars:
         if given in counted and given.name not in found.sources:
             found.sources[given.name] = _source(given.name, variable, argument)
         return
     if not upstream([given], random).isdisjoint(random | counted):
-        if _holds_a_literal(given, set(model.named_vars.values())):
-            found.unreachable[name] = (
-                "It is computed from other variables. To vary a number in that expression, make "
-                "it a pm.Data."
-            )
+        return
+    if argument.is_ambiguous:
+        found.unreachable[name] = (
+            f"The same number occurs in another argument of {variable}, and PyMC's graph does not "
+            "tell whether the two should move together. To vary it, make it a pm.Data."
+        )
     elif name in model.named_vars:
         found.unreachable[f"{name} (the argument)"] = "A variable of the model has the same name."
     elif other_half is None:
@@ -145,6 +140,8 @@ def _add_argument(
         found.unreachable[name] = (
             "It is an array that imputation has split between the observed and the missing values. "
             "To vary it, make it a pm.Data and name it in hyperparameters=."
+            if _is_split(model, variable)
+            else "PyMC gives the observed and the missing values of this distribution one density."
         )
 
 
@@ -187,13 +184,3 @@ def spread_shape(argument: Argument, output: tuple, value: tuple) -> tuple:
     """Combine the shapes of the two variables of `spread_over`."""
     batch = output[: len(output) - argument.node.op.ndim_supp]
     return (*batch, *value[len(value) - argument.core_ndim :])
-
-
-def _holds_a_literal(expression: Variable, named: set[Variable]) -> bool:
-    for variable in upstream([expression], named) - named:
-        if operation(variable) in _ARITHMETIC and variable.dtype.startswith("float"):
-            for operand in variable.owner.inputs:
-                leaves = [v for v in upstream([operand], named) if v.owner is None or v in named]
-                if all(isinstance(v, Constant) and v.data.size == 1 for v in leaves):
-                    return True
-    return False

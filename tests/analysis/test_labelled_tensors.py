@@ -42,7 +42,7 @@ def test_the_same_results_also_after_set_data():
             results.append(nef.sensitivity(idata, model=model))
         for group in ("derivative", "hyperparameters"):
             xr.testing.assert_allclose(*(result[group].to_dataset() for result in results))
-        assert results[1]["left_out"]["name"].values.tolist() == ["z.mu", "z.sigma"]
+        assert results[1]["left_out"]["name"].values.tolist() == ["z.mu", "z.sigma", "ridge"]
 
     point = {"tau_log__": 0.3, "z": Y, "base": CENTRES}
     densities = []
