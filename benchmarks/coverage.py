@@ -1,6 +1,7 @@
 """How often derivative ± 1.96 mcse holds the truth. Usage: [RUNS [RUNS_WITH_NUTS]]."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import nutpie
@@ -108,13 +109,11 @@ def main(runs=200, nuts_runs=100):
         }
         if nuts_runs:
             compiled = nutpie.compile_pymc_model(model)
-            options = {
-                "draws": NUTS_DRAWS,
-                "chains": 4,
-                "save_warmup": False,
-                "progress_bar": False,
-            }
-            fits["NUTS"] = (nutpie.sample(compiled, seed=s, **options) for s in range(nuts_runs))
+            options = {"chains": 4, "save_warmup": False, "progress_bar": False}
+            # These are the numbers of draws that nef.sample and pm.sample ask for by default.
+            for draws in (NUTS_DRAWS, 1000):
+                run = partial(nutpie.sample, compiled, draws=draws, **options)
+                fits[f"NUTS, 4 × {draws:,}"] = map(lambda s, run=run: run(seed=s), range(nuts_runs))
         for sampler, draws in fits.items():
             ours, posters, flagged = np.mean(
                 [one_run(d, model, case, m, mu0, truth) for d in draws], 0

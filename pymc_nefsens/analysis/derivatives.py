@@ -40,7 +40,8 @@ def sensitivity(
 ) -> xr.DataTree:
     """Estimate how fast posterior estimates change with each hyperparameter, without refitting.
 
-    Mixtures are relabelled first, unless that has been done.
+    Mixtures are relabelled first, unless that has been done. If the draws do not come from the
+    model's posterior, a warning says how they differ, and every verdict is "unreliable".
 
     Parameters
     ----------
@@ -52,7 +53,8 @@ def sensitivity(
         Select variables and their elements, as in ArviZ. ``var_names=[]`` selects none.
     quantities : dict, optional
         More quantities, by name: functions from the posterior ``Dataset`` to a ``DataArray`` with
-        a value for each draw. The mean of a condition is its probability.
+        a value for each draw. The mean of a condition is its probability, which is standardised
+        on the probit scale.
     hyperparameters : str or list of str, optional
         Names such as ``"mu.sigma"``, or that of any ``pm.Data``. By default, all that
         `hyperparameters` lists as included.
