@@ -49,6 +49,7 @@ def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
             raise ValueError(
                 f"The draws do not belong to the model: its variable {name!r} is not in the "
                 f"posterior, which has {list(posterior.data_vars)}."
+                + " Bambi keeps it with fit(omit_offsets=False)." * name.endswith("_offset")
             )
         draws = posterior.variables[name]
         if draws.dims[:2] != SAMPLE_DIMS or draws.shape[2:] != shape:

@@ -9,6 +9,7 @@ import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_nefsens.analysis.names import as_index
+from pymc_nefsens.coordinates import same_draws
 from pymc_nefsens.draws import (
     SAMPLE_DIMS,
     Block,
@@ -85,17 +86,8 @@ class Fit:
         idata = self.labelled.idata
         if "sample_stats" not in idata.children:
             return xr.Dataset()
-        stats = idata["sample_stats"].to_dataset()
-        if not set(SAMPLE_DIMS) <= set(stats.dims):
-            return xr.Dataset()
-        # The posterior may have been narrowed without the other groups.
-        for dim in SAMPLE_DIMS:
-            labels, known = self.posterior.get_index(dim), stats.get_index(dim)
-            if not labels.equals(known):
-                if not (known.is_unique and labels.isin(known).all()):
-                    return xr.Dataset()
-                stats = stats.isel({dim: known.get_indexer(labels)})
-        return stats.transpose(*SAMPLE_DIMS, ...)
+        stats = same_draws(idata["sample_stats"].to_dataset(), self.posterior)
+        return xr.Dataset() if stats is None else stats.transpose(*SAMPLE_DIMS, ...)
 
     def divergences(self) -> tuple[int, float]:
         """Return the number and the share of draws at which any step method diverged."""
