@@ -10,7 +10,7 @@ from arviz_stats.utils import ELPDData
 from scipy.special import logsumexp
 
 from pymc_nefsens.diagnostics import autocorrelation_time
-from pymc_nefsens.draws import SAMPLE_DIMS, blocks, read_posterior
+from pymc_nefsens.draws import SAMPLE_DIMS, blocks, read_model, read_posterior
 from pymc_nefsens.graph.pointwise import unit_log_likelihood
 from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.limits import MAX_COMPARED_UNITS, require_storable
@@ -58,7 +58,7 @@ def loo(
     >>> az.compare(scores).index[0]
     'k=2'
     """
-    model = pm.modelcontext(model)
+    model = read_model(model)
     posterior = read_posterior(idata, model)[[rv.name for rv in model.free_RVs]]
     per_chain = max(1, whole_number(max_draws, "max_draws", 100) // posterior.sizes["chain"])
     posterior = posterior.thin(draw=-(-posterior.sizes["draw"] // per_chain))

@@ -26,6 +26,17 @@ class Block(NamedTuple):
     values: dict[str, np.ndarray]
 
 
+def read_model(model: pm.Model | None) -> pm.Model:
+    """Return the model, by default the enclosing one."""
+    model = pm.modelcontext(model)
+    if not isinstance(model, pm.Model):
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        raise TypeError(
+            f"model must be a pymc.Model, not {kind}. Bambi has one as model.backend.model."
+        )
+    return model
+
+
 def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
     """Return the posterior group, if it can be the model's.
 
@@ -49,7 +60,8 @@ def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
             raise ValueError(
                 f"The draws do not belong to the model: its variable {name!r} is not in the "
                 f"posterior, which has {list(posterior.data_vars)}."
-                + " Bambi keeps it with fit(omit_offsets=False)." * name.endswith("_offset")
+                + " Bambi keeps it with fit(omit_offsets=False)."
+                * name.endswith("_offset")
             )
         draws = posterior.variables[name]
         if draws.dims[:2] != SAMPLE_DIMS or draws.shape[2:] != shape:

@@ -21,6 +21,7 @@ from pymc_nefsens.analysis.selection import Hyperparameter, choose
 from pymc_nefsens.analysis.statistics import STATISTICS
 from pymc_nefsens.analysis.steps import default_steps, given_steps
 from pymc_nefsens.analysis.table import FORMAT_VERSION
+from pymc_nefsens.draws import read_model
 
 
 def sensitivity(
@@ -95,7 +96,7 @@ def sensitivity(
     >>> round(sens["derivative"]["mu"].sel(hyperparameter="mu.mu").item(), 2)
     0.25
     """
-    model = pm.modelcontext(model)
+    model = read_model(model)
     _check_question(stat, prob, threshold)
     catalogue, chosen, left_out = choose(model, hyperparameters, elementwise)
     step_of = given_steps(catalogue, chosen, steps)

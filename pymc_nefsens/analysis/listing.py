@@ -6,6 +6,7 @@ import pymc as pm
 
 from pymc_nefsens.analysis.display import AnnotatedFrame
 from pymc_nefsens.analysis.selection import Catalogue
+from pymc_nefsens.draws import read_model
 
 
 def hyperparameters(model: pm.Model | None = None, *, elementwise: bool = False) -> pd.DataFrame:
@@ -33,7 +34,7 @@ def hyperparameters(model: pm.Model | None = None, *, elementwise: bool = False)
     >>> nef.hyperparameters(model).index.tolist()
     ['rate.alpha', 'rate.beta', 'effect.mu[0]', 'effect.mu[1]', 'effect.sigma']
     """
-    catalogue = Catalogue(pm.modelcontext(model))
+    catalogue = Catalogue(read_model(model))
     chosen, left_out = catalogue.defaults(elementwise)
     single = {
         s.name: v.flat[0] for s, v in catalogue.given.items() if v.size and catalogue.is_tied(s)

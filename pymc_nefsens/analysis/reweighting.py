@@ -24,6 +24,7 @@ from pymc_nefsens.analysis.other_priors import (
 from pymc_nefsens.analysis.quantities import Functions, Quantities
 from pymc_nefsens.analysis.selection import Catalogue
 from pymc_nefsens.analysis.table import FORMAT_VERSION
+from pymc_nefsens.draws import read_model
 from pymc_nefsens.executors import require_executor
 from pymc_nefsens.inputs import finite_numbers
 
@@ -94,7 +95,7 @@ def reweight(
     >>> nef.reweight(idata, {"mu.mu": [-0.4, 0.8]}, model=model)["estimate"]["mu"].values.round(1)
     array([1.4, 1.7])
     """
-    model = pm.modelcontext(model)
+    model = read_model(model)
     if not isinstance(settings, Mapping) or not settings:
         raise ValueError(f"settings must map hyperparameters to lists of values, not {settings!r}.")
     require_executor(executor)

@@ -19,6 +19,7 @@ from pymc_nefsens.analysis.search import Probe, Side, search
 from pymc_nefsens.analysis.selection import Catalogue, InvalidSettingError
 from pymc_nefsens.analysis.steps import default_steps, given_steps
 from pymc_nefsens.analysis.verdicts import Z_95, joined
+from pymc_nefsens.draws import read_model
 
 _TOO_CLOSE = "the target lies within the Monte Carlo error. Draw more"
 
@@ -110,7 +111,7 @@ def tipping_point(
     >>> round(nef.tipping_point(idata, "mu", 1.25, "mu.mu", model=model).value, 1)
     -1.0
     """
-    model = pm.modelcontext(model)
+    model = read_model(model)
     if not isinstance(target, Real) or not np.isfinite(target):
         raise ValueError(f"target must be one finite number, but it is {target!r}.")
     catalogue = Catalogue(model, [hyperparameter])

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.draws import SAMPLE_DIMS, read_posterior
+from pymc_nefsens.draws import SAMPLE_DIMS, read_model, read_posterior
 from pymc_nefsens.graph.component_terms import Terms, read_terms
 from pymc_nefsens.graph.dependence import Values, factor_inputs
 from pymc_nefsens.graph.lowering import plain_model
@@ -75,7 +75,7 @@ def membership(
     array([[0.5 , 0.5 ],
            [0.12, 0.88]])
     """
-    model = plain_model(pm.modelcontext(model))
+    model = plain_model(read_model(model))
     if x is None and not (exposure is None and censored is None and data is None):
         raise ValueError(
             "exposure=, censored= and data= describe new observations, so they need x=."

@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.coordinates import tree_in_model_order
-from pymc_nefsens.draws import read_posterior, read_unconstrained
+from pymc_nefsens.draws import read_model, read_posterior, read_unconstrained
 from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixture
 from pymc_nefsens.graph.dependence import transformed_names
 from pymc_nefsens.graph.lowering import plain_model
@@ -98,7 +98,7 @@ def relabel(
     >>> result["relabeling"].attrs["n_permuted"]
     1
     """
-    model = plain_model(pm.modelcontext(model))
+    model = plain_model(read_model(model))
     if method not in (None, *METHODS):
         raise ValueError(f"method must be one of {list(METHODS)}, but it is {method!r}.")
     if by is not None and method not in (None, "order"):

@@ -13,7 +13,7 @@ from arviz_plots import PlotCollection
 
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.names import Filter, VarNames
-from pymc_nefsens.draws import SAMPLE_DIMS
+from pymc_nefsens.draws import SAMPLE_DIMS, read_model
 from pymc_nefsens.graph.component_terms import Terms, read_terms
 from pymc_nefsens.graph.observed_rows import observed_name
 from pymc_nefsens.inputs import whole_number
@@ -93,7 +93,7 @@ def plot_mixture(
     num_samples = whole_number(num_samples, "num_samples", least=1)
     if others := set(coords or ()) - set(SAMPLE_DIMS):
         raise ValueError(f"coords selects chains and draws only, but it names {sorted(others)}.")
-    fit = Fit(idata, pm.modelcontext(model), coords)
+    fit = Fit(idata, read_model(model), coords)
     draws = Draws(fit.posterior, fit.model)
     terms = _chosen(draws, var_names, filter_vars)
     curves = Fitted(terms, draws.at(spaced(draws.size, num_samples))).curves()

@@ -15,6 +15,7 @@ from pymc_nefsens.analysis.quantities import Functions
 from pymc_nefsens.analysis.reweighting import ReweightingWarning
 from pymc_nefsens.analysis.tipping import tipping_point
 from pymc_nefsens.analysis.verdicts import UNRELIABLE, Z_95
+from pymc_nefsens.draws import read_model
 from pymc_nefsens.inputs import finite_numbers
 from pymc_nefsens.plots.backends import LINE, Room, primitive
 from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals
@@ -97,7 +98,7 @@ def plot_response(
         values = finite_numbers(values, "values").ravel()
         if not values.size:
             raise ValueError("values is empty. Leave it out to have a range chosen.")
-    fit = Fit(idata, pm.modelcontext(model), coords)
+    fit = Fit(idata, read_model(model), coords)
     tip = np.nan
     if target is not None:
         if len(names) != 1 or coords:

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.draws import read_model
 from pymc_nefsens.executors import require_executor
 from pymc_nefsens.graph.conjugate import ConjugateMixture, read_conjugate_mixture
 from pymc_nefsens.inputs import whole_number
@@ -90,7 +91,7 @@ def sample(
     >>> idata["posterior"]["mu"].mean(["chain", "draw"]).round().values
     array([ 2., 20.])
     """
-    model = pm.modelcontext(model)
+    model = read_model(model)
     chains = 4 if chains is None else whole_number(chains, "chains", least=1)
     cores = min(chains, os.cpu_count() or 1) if cores is None else whole_number(cores, "cores", 1)
     draws = None if draws is None else whole_number(draws, "draws", least=1)

@@ -80,3 +80,9 @@ def test_an_absurd_size():
         pm.Normal("x", shape=5000)
         with pytest.raises(ValueError, match="5,000 quantities × 10,000 hyperparameters"):
             nef.sensitivity(posterior(x=np.zeros((1, 4, 5000))), elementwise=True)
+
+
+@pytest.mark.parametrize("function", [nef.sensitivity, nef.relabel, nef.loo, nef.membership])
+def test_something_that_only_wraps_a_model(function):
+    with pytest.raises(TypeError, match=r"must be a pymc.Model, not builtins.list.*backend.model"):
+        function(rate_draws(), model=[rate_model()])
