@@ -20,7 +20,7 @@ def log_density(family: type[Family], x: Tensor, mu: Tensor, p: Tensor, t: Tenso
     if family.discrete:
         inside = inside & pt.eq(x, pt.floor(x))
     value = family.log_density(pt, x, t, family.link(pt, mu, p), p)
-    return _checked(pt.where(inside, value, -np.inf), family, mu, p, t)
+    return _checked(pt.where(inside, value, -np.inf), member_conditions(family, mu, p, t))
 
 
 def log_tail(
@@ -38,14 +38,16 @@ def log_tail(
     # The formula never sees the edge, where its gradient would be NaN even if unused.
     inner = pt.where(below | above, stand_in, x)
     value = family.log_tail(pt, inner, t, family.link(pt, mu, p), p, upper)
-    return _checked(_beyond_the_ends(value, below, above, upper), family, mu, p, t)
+    value = _beyond_the_ends(value, below, above, upper)
+    return _checked(value, member_conditions(family, mu, p, t))
 
 
 def log_prior(family: type[Family], mu: Tensor, m: Tensor, mu0: Tensor, p: Tensor) -> Tensor:
     """Return the conjugate prior's log-density."""
     low, high = family.bounds(p)
     value = family.log_prior(pt, family.link(pt, mu.astype("float64"), p), m, mu0, p)
-    return _prior_checked(pt.where((mu > low) & (mu < high), value, -np.inf), family, m, mu0, p)
+    value = pt.where((mu > low) & (mu < high), value, -np.inf)
+    return _checked(value, prior_conditions(family, m, mu0, p))
 
 
 def log_prior_tail(
@@ -56,7 +58,7 @@ def log_prior_tail(
     below, above = mu <= low, mu >= high
     u = family.link(pt, pt.where(below | above, mu0, mu), p)
     value = _beyond_the_ends(family.log_prior_tail(pt, u, m, mu0, p, upper), below, above, upper)
-    return _prior_checked(value, family, m, mu0, p)
+    return _checked(value, prior_conditions(family, m, mu0, p))
 
 
 def component_log_likelihood(
@@ -73,7 +75,32 @@ def component_log_likelihood(
 def mix(w: Tensor, log_terms: Tensor) -> Tensor:
     """Average the terms over their last axis with the weights `w`, in log space."""
     value = pt.logsumexp(pt.where(w > 0, floored_log(pt, w), -np.inf) + log_terms, axis=-1)
-    return check_parameters(value, w >= 0, pt.isclose(w.sum(-1), 1), msg="w >= 0, sum(w) == 1")
+    return _checked(value, weight_conditions(w))
+
+
+def member_conditions(family: type[Family], mu: Any, p: Any, t: Any) -> dict[str, Any]:
+    """Return what a member's parameters must satisfy, for tensors or arrays."""
+    low, high = family.bounds(p)
+    return {
+        "the family's parameter > 0": p > 0,
+        "mu lies in the mean space": (mu >= low) & (mu <= high),
+        "exposure > 0": t > 0,
+    }
+
+
+def prior_conditions(family: type[Family], m: Any, mu0: Any, p: Any) -> dict[str, Any]:
+    """Return what the conjugate prior's parameters must satisfy."""
+    low, high = family.bounds(p)
+    return {
+        "the family's parameter > 0": p > 0,
+        "m > 0": m > 0,
+        "mu0 lies in the mean space": (mu0 > low) & (mu0 < high),
+    }
+
+
+def weight_conditions(w: Any) -> dict[str, Any]:
+    """Return what a mixture's weights must satisfy."""
+    return {"w >= 0": w >= 0, "sum(w) == 1": abs(w.sum(-1) - 1) <= 1e-5}
 
 
 def is_always(tensor: Tensor, value: float) -> bool:
@@ -87,15 +114,5 @@ def _beyond_the_ends(value: Tensor, below: Tensor, above: Tensor, upper: bool) -
     return pt.where(certain, 0.0, pt.where(impossible, -np.inf, value))
 
 
-def _checked(value: Tensor, family: type[Family], mu: Tensor, p: Tensor, t: Tensor) -> Tensor:
-    low, high = family.bounds(p)
-    message = "mu lies in the mean space, exposure > 0 and the family's parameter > 0"
-    return check_parameters(value, mu >= low, mu <= high, p > 0, t > 0, msg=message)
-
-
-def _prior_checked(
-    value: Tensor, family: type[Family], m: Tensor, mu0: Tensor, p: Tensor
-) -> Tensor:
-    low, high = family.bounds(p)
-    message = "m > 0, mu0 lies in the mean space and the family's parameter > 0"
-    return check_parameters(value, m > 0, mu0 > low, mu0 < high, p > 0, msg=message)
+def _checked(value: Tensor, conditions: dict[str, Any]) -> Tensor:
+    return check_parameters(value, *conditions.values(), msg=", ".join(conditions))

@@ -1,18 +1,28 @@
 """The PyMC distributions: a family, its conjugate prior, and a mixture of its members."""
 
 from collections.abc import Callable
+from copy import copy
+from inspect import signature
 from typing import Any, ClassVar
 
 import numpy as np
+import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import Distribution
+from pymc.distributions.shape_utils import convert_dims
+from pymc.pytensorf import rvs_in_graph
+from pytensor.compile import Mode
 from pytensor.graph.basic import Variable
 
+from pymc_nefsens import tables
 from pymc_nefsens.densities import Tensor, is_always
 from pymc_nefsens.families import Family
-from pymc_nefsens.inputs import finite_numbers, positive_numbers, require, require_one_index
+from pymc_nefsens.inputs import finite_numbers, positive_numbers, require, require_aligned
 from pymc_nefsens.observations import flags, frequencies, require_censorable, require_mean
 from pymc_nefsens.random_variables import NEFRV, ConjugatePriorRV, FamilyRV, MixtureRV
+
+_MIXTURE_ARGUMENTS = "w", "mu", "exposure", "counts", "censored"
 
 
 class _FamilyDistribution(Distribution):
@@ -22,17 +32,28 @@ class _FamilyDistribution(Distribution):
 
     def __new__(cls, name: str, family: Family, *args: Any, **kwargs: Any) -> Tensor:
         require_family(family)
-        observed = kwargs.get("observed")
+        given = signature(cls.dist).bind(family, *args, **kwargs).arguments
+        given |= given.pop("kwargs", {})
+        require_aligned(given, _coordinates(given.get("dims")))
+        observed = given.get("observed")
         if observed is not None and not isinstance(observed, Variable):
-            require_one_index(kwargs)
             # PyMC would wrap integers round at 32 bits, and cut fractions off, without a word.
             observed = np.ma.array(observed, dtype=float, copy=True)
             observed = np.ma.masked_where(np.isnan(observed.data), observed)
             if cls.op_class(type(family)).is_discrete():
                 values = observed.filled(0)
                 require(values % 1 == 0, values, f"{name} must be a whole number for {family}")
-            kwargs["observed"] = observed
-        return super().__new__(cls, name, family, *args, **kwargs)
+            given["observed"] = observed
+        if observed is None:
+            return super().__new__(cls, name, **given)
+        # Or PyMC would round the data to floatX.
+        with pytensor.config.change_flags(floatX="float64"):
+            return super().__new__(cls, name, **cls._observed_arguments(given))
+
+    @classmethod
+    def _observed_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments with which an observed variable enters the model."""
+        return given
 
     @classmethod
     def _build(cls, family: Family, parameters: list[Tensor], **kwargs: Any) -> Tensor:
@@ -73,6 +94,7 @@ class NEF(_FamilyDistribution):
     @classmethod
     def dist(cls, family: Family, mu: Any, exposure: Any = 1.0, **kwargs: Any) -> Tensor:
         """Return the distribution as a tensor that belongs to no model."""
+        require_aligned({"mu": mu, "exposure": exposure})
         mu = _mean_tensor(family, mu, "mu")
         exposure = _tensor(exposure, "exposure", positive_numbers)
         return cls._build(family, [mu, _tensor(family.parameter), exposure], **kwargs)
@@ -102,6 +124,7 @@ class ConjugatePrior(_FamilyDistribution):
     @classmethod
     def dist(cls, family: Family, m: Any, mu0: Any, **kwargs: Any) -> Tensor:
         """Return the distribution as a tensor that belongs to no model."""
+        require_aligned({"m": m, "mu0": mu0})
         m, mu0 = _tensor(m, "m", positive_numbers), _mean_tensor(family, mu0, "mu0", open_ends=True)
         return cls._build(family, [m, mu0, _tensor(family.parameter)], **kwargs)
 
@@ -118,7 +141,9 @@ class Mixture(_FamilyDistribution):
     exposure : tensor_like, default 1
         How many units each value adds up.
     counts : tensor_like, default 1
-        How often each row was seen. Its log-density is multiplied by this.
+        How often each row was seen. An observed column of up to 50,000 units enters the model with
+        one value per unit. Any other table keeps its rows, whose log-densities are multiplied by
+        `counts`, and refuses random draws and `pymc.compute_log_likelihood`.
     censored : tensor_like, default False
         True where the real value is at least the one given. Random draws are never censored.
 
@@ -146,6 +171,8 @@ class Mixture(_FamilyDistribution):
         **kwargs: Any,
     ) -> Tensor:
         """Return the distribution as a tensor that belongs to no model."""
+        given = w, mu, exposure, counts, censored
+        require_aligned(dict(zip(_MIXTURE_ARGUMENTS, given, strict=True)))
         w, mu = _tensor(w, "w", _weights), _mean_tensor(family, mu, "mu")
         w, mu, parameter = (pt.atleast_1d(value) for value in (w, mu, _tensor(family.parameter)))
         k = w.type.shape[-1]
@@ -164,6 +191,35 @@ class Mixture(_FamilyDistribution):
             require_censorable(type(family))
         return cls._build(family, [w, mu, parameter, *rows], **kwargs)
 
+    @classmethod
+    def _observed_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Expand a frequency table into its units, if that can be done."""
+        x, family = given["observed"], copy(given["family"])
+        if "counts" not in given or x.ndim != 1 or np.ma.is_masked(x) or given.get("total_size"):
+            return given
+        x = (x if isinstance(x, Variable) else pt.as_tensor(x.data)).astype("float64")
+        rows = cls.dist(
+            family, **{name: given[name] for name in _MIXTURE_ARGUMENTS if name in given}
+        )
+        w, mu, p, exposure, counts, censored = rows.owner.op.dist_params(rows.owner)
+        if rows.ndim > 1 or is_always(counts, 1) or rvs_in_graph([x, counts]):
+            return given
+        if all(counts.type.broadcastable):
+            counts = pt.full(x.shape, counts)
+        lengths = x.shape[0], counts.shape[0], tables.can_expand(counts)
+        values, cells, fits = pytensor.function([], lengths, mode=Mode("py", None))()
+        if values != cells:
+            raise ValueError(f"counts has {cells} values, but observed has {values}.")
+        if not fits:
+            return given
+        [dim] = convert_dims(given.get("dims")) or [None]
+        x, (w, mu, family.parameter, *columns) = tables.by_unit(
+            x, [w, mu, p, exposure, counts, censored], dim
+        )
+        expanded = dict(zip(_MIXTURE_ARGUMENTS, [w, mu, *columns], strict=True))
+        shape = {"shape": tuple(expanded["counts"].shape), "size": None, "dims": None}
+        return given | expanded | shape | {"family": family, "observed": x}
+
 
 def require_family(family: Any) -> None:
     """Refuse anything but an instance of a family."""
@@ -171,6 +227,11 @@ def require_family(family: Any) -> None:
         raise TypeError(
             f"family must be an instance such as nef.families.Poisson(), but it is {family!r}."
         )
+
+
+def _coordinates(dims: Any) -> list[Any]:
+    """Return the enclosing model's labels for each dimension, or None where it has none."""
+    return [pm.modelcontext(None).coords.get(dim) for dim in convert_dims(dims) or ()]
 
 
 def _is_symbolic(value: Any) -> bool:

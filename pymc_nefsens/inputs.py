@@ -1,5 +1,7 @@
 """Turning what users hold into clean arrays, or into a message that says what is wrong."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
 from numbers import Integral, Real
@@ -89,17 +91,47 @@ def _read_column(values: Any, name: str) -> np.ndarray:
     return column.ravel() if column.ndim else column
 
 
+def require_aligned(given: dict[str, Any], coordinates: Sequence[Any] = ()) -> None:
+    """Refuse a distribution's arguments if they match differently by label and by position.
+
+    `coordinates` are the model's labels along the variable's axes. Where there are weights `w`,
+    they and `mu` have the components as one more axis.
+    """
+    axes: dict[int, dict[str, pd.Index]] = defaultdict(dict)
+    for name, values in given.items():
+        last = 0 if "w" in given and name in ("w", "mu") else 1
+        for axis, index in enumerate(reversed(_indexes(values)), start=last):
+            if index is not None:
+                axes[axis][name] = index
+    for axis, labels in enumerate(reversed(coordinates), start=1):
+        index = next(iter(axes[axis].values()), None)
+        # Whole numbers may be mere row numbers, which sorting a DataFrame shuffles.
+        if labels and index is not None and index.dtype.kind != "i" and set(labels) == set(index):
+            axes[axis]["dims"] = pd.Index(labels)
+    for indexes in axes.values():
+        _require_equal(indexes)
+
+
 def require_one_index(given: dict[str, Any]) -> None:
     """Refuse labelled columns whose rows would be matched differently by label and by position."""
-    indexes = {}
-    for name, values in given.items():
-        if isinstance(values, pd.Series | pd.DataFrame):
-            indexes[name] = values.index
-        elif isinstance(values, xr.DataArray) and values.ndim and values.dims[0] in values.indexes:
-            indexes[name] = values.indexes[values.dims[0]]
-    for (first, expected), (name, index) in pairwise(indexes.items()):
+    firsts = {name: next(iter(_indexes(values)), None) for name, values in given.items()}
+    _require_equal({name: index for name, index in firsts.items() if index is not None})
+
+
+def _indexes(values: Any) -> list[pd.Index | None]:
+    if isinstance(values, xr.DataArray):
+        return [values.indexes.get(dim) for dim in values.dims]
+    return values.axes if isinstance(values, pd.Series | pd.DataFrame) else []
+
+
+def _require_equal(indexes: dict[str, pd.Index]) -> None:
+    # A single value is broadcast, whatever its label.
+    longer = [(name, index) for name, index in indexes.items() if len(index) > 1]
+    for (first, expected), (name, index) in pairwise(longer):
         if index.equals(expected):
             continue
+        if len(index) != len(expected):
+            raise ValueError(f"{name} has {len(index)} values, but {first} has {len(expected)}.")
         for position, (label, other) in enumerate(zip(index, expected, strict=True)):
             if str(label) != str(other):
                 raise ValueError(

@@ -3,6 +3,8 @@
 MAX_COMPONENTS = 200
 MAX_STORED_VALUES = 500_000_000
 MAX_COMPARED_UNITS = 10_000_000
+# At this size, 4,000 predictive draws of a frequency table take 1.6 GB.
+MAX_EXPANDED_UNITS = 50_000
 
 
 def require_components(k: int) -> None:

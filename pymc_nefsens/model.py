@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 
 from pymc_nefsens.distributions import ConjugatePrior, Mixture, require_family
 from pymc_nefsens.families import Family
-from pymc_nefsens.inputs import finite_numbers, positive_numbers, whole_number
+from pymc_nefsens.inputs import finite_numbers, positive_numbers, require_one_index, whole_number
 from pymc_nefsens.limits import require_components
 from pymc_nefsens.observations import read_observations
 
@@ -48,6 +49,7 @@ def mixture_model(
     -------
     pymc.Model
         With ``w`` and ``mu`` along the dimension ``cluster``, and ``x`` along ``observation``.
+        With `counts` of up to 50,000 units in all, ``x`` has one value per unit instead.
 
     Examples
     --------
@@ -59,6 +61,7 @@ def mixture_model(
     require_family(family)
     k = whole_number(k, "k", least=1)
     require_components(k)
+    require_one_index({"m": m, "mu0": mu0, "delta": delta})
     m = _per_component(positive_numbers(m, "m"), "m", k)
     mu0 = _per_component(finite_numbers(mu0, "mu0"), "mu0", k)
     delta = _per_component(positive_numbers(delta, "delta"), "delta", k)
@@ -72,15 +75,17 @@ def mixture_model(
 
     with pm.Model(coords={"cluster": range(k)}, model=None) as model:
         model.add_coord("observation", length=data.x.size)
-        columns = {
-            name: pm.Data(name, column, dims="observation")
-            for name, given, column in (
-                ("exposure", exposure, data.exposure),
-                ("counts", counts, data.counts),
-                ("censored", censored if data.side.any() else None, data.side),
-            )
-            if given is not None
-        }
+        # Or pm.Data would round the columns to floatX.
+        with pytensor.config.change_flags(floatX="float64"):
+            columns = {
+                name: pm.Data(name, column, dims="observation")
+                for name, given, column in (
+                    ("exposure", exposure, data.exposure),
+                    ("counts", counts, data.counts),
+                    ("censored", censored if data.side.any() else None, data.side),
+                )
+                if given is not None
+            }
         w = pm.Dirichlet("w", np.full(k, delta), dims="cluster")
         mu = ConjugatePrior("mu", family, m, mu0, dims="cluster")
         Mixture("x", family, w, mu, **columns, observed=data.x, dims="observation")

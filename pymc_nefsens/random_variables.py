@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.distribution import _support_point
@@ -13,7 +14,7 @@ from pymc.logprob.abstract import _logccdf, _logcdf, _logprob
 from pymc.logprob.transforms import Transform
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_nefsens import densities
+from pymc_nefsens import densities, tables
 from pymc_nefsens.densities import Tensor
 from pymc_nefsens.families import Binomial, Family
 from pymc_nefsens.numerics import array_math
@@ -29,7 +30,8 @@ class FamilyRV(RandomVariable):
 
     def __init__(self, family: type[Family], **props: Any) -> None:
         self.family = family
-        super().__init__(**({"dtype": "int64" if self.is_discrete() else "float64"} | props))
+        dtype = "int64" if self.is_discrete() else pytensor.config.floatX
+        super().__init__(**({"dtype": dtype} | props))
         label = type(self).__name__.removesuffix("RV") + family.__name__
         self._print_name = (label, rf"\operatorname{{{label}}}")
 
@@ -38,8 +40,11 @@ class FamilyRV(RandomVariable):
         return self.family.discrete
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:
-        """Broadcast the parameters to the size, and draw."""
+        """Check the parameters, broadcast them to the size, and draw."""
         *parameters, size = arguments
+        for condition, holds in self.conditions(*map(np.asarray, parameters)).items():
+            if not holds.all():
+                raise ValueError(f"Cannot draw from {self._print_name[0]} unless {condition}.")
         split = [
             (np.shape(value)[: np.ndim(value) - core], np.shape(value)[np.ndim(value) - core :])
             for value, core in zip(parameters, self.ndims_params, strict=True)
@@ -49,6 +54,10 @@ class FamilyRV(RandomVariable):
         return self.draw(
             rng, *(np.broadcast_to(value, (*size, *core)) for value, (_, core) in pairs)
         )
+
+    def conditions(self, *parameters: np.ndarray) -> dict[str, Any]:
+        """Return what the parameters of a draw must satisfy."""
+        raise NotImplementedError
 
     def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         """Draw from parameters that have the full shape."""
@@ -72,6 +81,9 @@ class NEFRV(FamilyRV):
 
     name = "nef"
     signature = "(),(),()->()"
+
+    def conditions(self, *parameters: np.ndarray) -> dict[str, Any]:
+        return _draw_conditions(self.family, *parameters)
 
     def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         mu, p, exposure = parameters
@@ -99,6 +111,9 @@ class ConjugatePriorRV(FamilyRV):
     def is_discrete(self) -> bool:
         return False
 
+    def conditions(self, *parameters: np.ndarray) -> dict[str, Any]:
+        return densities.prior_conditions(self.family, *parameters)
+
     def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         m, mu0, p = parameters
         return self.family.mean(
@@ -122,8 +137,15 @@ class MixtureRV(FamilyRV):
     name = "nef_mixture"
     signature = "(k),(k),(j),(),(),()->()"
 
-    def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
+    def conditions(self, *parameters: np.ndarray) -> dict[str, Any]:
         w, mu, p, exposure, _, _ = parameters
+        members = _draw_conditions(self.family, mu, p, exposure[..., None])
+        return densities.weight_conditions(w) | members
+
+    def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
+        w, mu, p, exposure, counts, _ = parameters
+        if (counts != 1).any():
+            raise ValueError(tables.REFUSAL)
         chosen = (w[..., :-1].cumsum(-1) <= rng.random((*exposure.shape, 1))).sum(-1, keepdims=True)
         mu, p = (
             np.take_along_axis(np.broadcast_to(v, w.shape), chosen, -1)[..., 0] for v in (mu, p)
@@ -133,14 +155,14 @@ class MixtureRV(FamilyRV):
     def logp(self, value: Tensor, *parameters: Any) -> Tensor:
         w, mu, p, exposure, counts, censored = parameters
         terms = densities.component_log_likelihood(self.family, value, mu, p, exposure, censored)
-        return counts * densities.mix(w, terms)
+        return tables.times_counts(counts, densities.mix(w, terms))
 
     def log_tail(self, value: Tensor, *parameters: Any, upper: bool) -> Tensor:
         w, mu, p, exposure, counts, _ = parameters
 
         def all_units(x: Tensor) -> Tensor:
             terms = densities.log_tail(self.family, x[..., None], mu, p, exposure[..., None], upper)
-            return counts * densities.mix(w, terms)
+            return tables.times_counts(counts, densities.mix(w, terms))
 
         if not (upper and self.is_discrete()):
             return all_units(value)
@@ -155,9 +177,32 @@ class MixtureRV(FamilyRV):
         return (w * mu).sum(-1) * exposure
 
 
+def _draw_conditions(family: type[Family], mu: Any, p: Any, t: Any) -> dict[str, Any]:
+    conditions = densities.member_conditions(family, mu, p, t)
+    if issubclass(family, Binomial):
+        conditions["n × exposure is a whole number"] = abs(p * t - np.rint(p * t)) < 1e-6
+    return conditions
+
+
 @_logprob.register(FamilyRV)
 def _logp(op: FamilyRV, values: Any, rng: Any, size: Any, *parameters: Any, **_: Any) -> Tensor:
     return maybe_resize(op.logp(values[0], *parameters), size)
+
+
+@_logprob.register(MixtureRV)
+def _table_logp(
+    op: MixtureRV, values: Any, rng: Any, size: Any, *parameters: Any, **kwargs: Any
+) -> Tensor:
+    counts = parameters[-2]
+    if table := tables.by_row(values[0], parameters):
+        x, rows, repeats = table
+        counts, logp = rows[-2], op.logp(x, *rows)
+    else:
+        logp = maybe_resize(op.logp(values[0], *parameters), size)
+    # Only a model passes this option. `pm.logp` gives the rows' totals, as a Potential needs.
+    if "use_jacobian" in kwargs and not densities.is_always(counts, 1):
+        logp = tables.RowTotals()(logp, counts)
+    return tables.PerUnit()(logp, repeats) if table else logp
 
 
 @_logcdf.register(FamilyRV)
@@ -191,7 +236,7 @@ def _transform(op: FamilyRV, rv: Tensor) -> Transform | None:
 
 
 def _up_to_the_trials(*inputs: Tensor) -> tuple[float, Tensor]:
-    return 0.0, inputs[-1]
+    return 0.0, inputs[-1].astype(pytensor.config.floatX)
 
 
 @_truncated.register(MixtureRV)

@@ -1,32 +1,130 @@
 """Compare the data that were stored with the draws against the model's."""
 
+from typing import NoReturn
+
 import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
+from pymc.distributions.censored import CensoredRV
+from pymc.pytensorf import rvs_in_graph
+from pytensor.graph import Variable, ancestors
+
+from pymc_nefsens.graph.components import table_rows
+from pymc_nefsens.graph.conjugate import current_value
+from pymc_nefsens.random_variables import NEFRV, MixtureRV
+from pymc_nefsens.tables import expansion
+
+type Arrays = dict[str, np.ndarray]
+
+_DEFAULTS = {"exposure": 1, "counts": 1, "censored": 0}
+
+
+def observed_data(model: pm.Model) -> Arrays:
+    """Return PyMC's observed data. It would compile a function for each expanded table."""
+    values = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
+    if all(map(expansion, values.values())):
+        return {name: current_value(value) for name, value in values.items()}
+    return find_observations(model)
+
+
+def constant_data(model: pm.Model) -> Arrays:
+    """Return PyMC's constant data, and the counts that it omits once a table is expanded."""
+    columns = [column for rv in model.observed_RVs for column in _columns(model, rv).values()]
+    return {v.name: current_value(v) for v in _data_in(model, columns)} | find_constants(model)
 
 
 def require_same_data(idata: xr.DataTree, model: pm.Model) -> None:
     """Refuse draws whose observed or constant data differ from the model's."""
-    _require_same_group(idata, "observed_data", find_observations(model))
-    _require_same_group(idata, "constant_data", find_constants(model))
+    observed, constants = _stored(idata, "observed_data"), _stored(idata, "constant_data")
+    for name, now in constant_data(model).items():
+        if name in constants:
+            _require_equal(name, now, constants[name], "constant_data")
+    current = observed_data(model) if observed else {}
+    for name, now in current.items():
+        if name in observed:
+            _require_same_rows(model, model[name], now, observed[name], constants)
+        # A stored variable that the model lacks may be this one under another name.
+        elif observed.keys() <= current.keys():
+            _refuse(f"it observes {name!r}, which is not in idata.observed_data")
 
 
-def _require_same_group(idata: xr.DataTree, group: str, current: dict[str, np.ndarray]) -> None:
-    if group not in idata.children:
-        return
-    for name, stored in idata[group].data_vars.items():
-        if name not in current or stored.dtype.kind not in "biuf":
-            continue
-        then, now = stored.values.ravel(), np.ravel(current[name])
-        if then.size != now.size:
-            detail = f"{now.size} values in the model and {then.size} in idata.{group}"
-        elif (differs := ~np.isclose(then, now, rtol=1e-6, atol=0, equal_nan=True)).any():
-            i = differs.argmax()
-            detail = f"{now[i]} at position {i} in the model and {then[i]} in idata.{group}"
-        else:
-            continue
-        raise ValueError(
-            f"The draws do not belong to the model: {name!r} has {detail}. If pm.set_data changed "
-            "it since sampling, set it back."
-        )
+def _require_same_rows(
+    model: pm.Model, rv: Variable, now: np.ndarray, then: np.ndarray, constants: Arrays
+) -> None:
+    """Compare one variable's observations, and look for columns that were added or dropped."""
+    value, columns = model.rvs_to_values[rv], _columns(model, rv)
+    if table := expansion(value):
+        rows = table.inputs[0]
+        # Version 0.1 stored every table by row.
+        if _difference(now, then) and current_value(rows).size == then.size:
+            value, now = rows, current_value(rows)
+        # Labelled rows may come in another order, and their units are stored without the labels.
+        if model.coords.get(table.op.dim) is not None:
+            now, then = np.sort(now), np.sort(then)
+    _require_equal(rv.name, now, then, "observed_data")
+
+    # PyMC does not store apart the data from which the observations are computed.
+    known = {*constants, *(variable.name for variable in _data_in(model, [value]))}
+    for role, column in columns.items():
+        values = current_value(column)
+        added = [v.name for v in _data_in(model, [column]) if v.name not in known]
+        if added and (values != _DEFAULTS[role]).any():
+            _refuse(f"it has {role}={added[0]!r}, which is not in idata.constant_data")
+        # `mixture_model` names each column after its role.
+        if role in constants and role not in model.named_vars and len(model.observed_RVs) == 1:
+            stored = constants[role]
+            if role != "counts" or stored.size == then.size:
+                values = np.resize(values, stored.shape) if values.size == 1 else values
+                _require_equal(role, values, stored, "constant_data")
+
+
+def _columns(model: pm.Model, rv: Variable) -> dict[str, Variable]:
+    """Return the fixed exposures, counts and censoring flags of one of nef's distributions."""
+    rv = table_rows(model, rv)[0]
+    rv = rv.owner.inputs[0] if isinstance(rv.owner.op, CensoredRV) else rv
+    if not isinstance(rv.owner.op, NEFRV | MixtureRV):
+        return {}
+    parameters = rv.owner.op.dist_params(rv.owner)
+    columns = parameters[3:] if isinstance(rv.owner.op, MixtureRV) else parameters[2:]
+    pairs = zip(_DEFAULTS, columns, strict=False)
+    return {role: column for role, column in pairs if not rvs_in_graph(column)}
+
+
+def _data_in(model: pm.Model, graphs: list[Variable]) -> list[Variable]:
+    used = set(ancestors(graphs))
+    return [variable for variable in model.data_vars if variable in used]
+
+
+def _stored(idata: xr.DataTree, group: str) -> Arrays:
+    variables = idata[group].data_vars if group in idata.children else {}
+    return {str(name): v.values for name, v in variables.items() if v.dtype.kind in "biuf"}
+
+
+def _difference(now: np.ndarray, then: np.ndarray) -> tuple[str, str] | None:
+    """Describe the first difference that rounding does not explain, as it is in each array."""
+    now, then = np.ravel(now), np.ravel(then)
+    if now.size != then.size:
+        return f"{now.size} values", str(then.size)
+    is_single = np.float32 in (now.dtype, then.dtype)
+    a, b = (array.astype(np.float32 if is_single else float) for array in (now, then))
+    if np.array_equal(a, b, equal_nan=True):
+        return None
+    # Another machine can round the last digits differently. Centring leaves that error near 0.
+    is_centred = (b < 0).any() and (b > 0).any()
+    spread = np.quantile(abs(b[abs(b) > 0]), 0.5, method="lower") if is_centred else 0
+    same = np.isclose(a, b, rtol=1e-13, atol=1e-12 * spread, equal_nan=True)
+    i = same.argmin()
+    return None if same.all() else (f"{now[i]} at position {i}", str(then[i]))
+
+
+def _require_equal(name: str, now: np.ndarray, then: np.ndarray, group: str) -> None:
+    if found := _difference(now, then):
+        _refuse(f"{name!r} has {found[0]} in the model and {found[1]} in idata.{group}")
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise ValueError(
+        f"The draws do not belong to the model: {reason}. Sample again, or if pm.set_data changed "
+        "the data since sampling, set them back."
+    )

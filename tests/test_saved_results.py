@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import xarray as xr
 
 import pymc_nefsens as nef
@@ -27,3 +28,19 @@ def test_saved_draws_keep_their_labels():
     for name in ("w", "mu"):
         saved = idata["posterior"][name].mean(["chain", "draw"])
         np.testing.assert_allclose(sens["estimate"][name], saved, 1e-12)
+
+
+def table_model(counts=(21, 30, 17, 0, 12, 4, 9)):
+    columns = {"exposure": [1] * 6 + [1.5], "counts": counts, "censored": np.arange(7) == 5}
+    return nef.mixture_model([0, 1, 2, 4, 9, 9, 14], nef.families.Poisson(), 2, 1, 4, **columns)
+
+
+def test_a_table_saved_by_row_is_still_the_models():
+    idata = xr.load_datatree(SAVED / "table_draws_format_1.nc")
+    means = idata["posterior"]["mu"].mean(["chain", "draw"])
+    with table_model():
+        np.testing.assert_allclose(nef.sensitivity(idata)["estimate"]["mu"], means)
+        assert nef.membership(idata).sizes == {"observation": 7, "cluster": 2}
+        assert nef.loo(idata).n_data_points == 93
+    with table_model([21, 30, 17, 0, 11, 5, 9]), pytest.raises(ValueError, match="'counts' has 11"):
+        nef.sensitivity(idata)

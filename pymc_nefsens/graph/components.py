@@ -22,8 +22,9 @@ from pymc_nefsens.graph.dependence import (
     factor_graph,
     rebuilt,
 )
-from pymc_nefsens.graph.evaluation import log_density_graph
+from pymc_nefsens.graph.evaluation import log_density_graph, remembered
 from pymc_nefsens.random_variables import NEFRV, MixtureRV
+from pymc_nefsens.tables import by_row
 
 # Takes a distribution, and returns a graph with its batch axes and any number of further ones.
 type Reader = Callable[[Variable], Variable]
@@ -188,6 +189,21 @@ class AllocatedSite(Site):
         return replace(
             self, components=plain.components[:1], bounds=plain.bounds, new_value=columns["x"]
         )
+
+
+def table_rows(model: pm.Model, variable: Variable) -> tuple[Variable, Variable]:
+    """Return a variable's distribution and value, by row if it is an expanded frequency table."""
+
+    def build() -> tuple[Variable, Variable]:
+        rv, value = distribution_and_value(model, variable)
+        op = rv.owner.op
+        table = isinstance(op, MixtureRV) and by_row(value, op.dist_params(rv.owner))
+        if not table:
+            return rv, value
+        x, (*others, counts, censored), repeats = table
+        return applied(op, [*others, counts * repeats, censored]), x
+
+    return remembered(model, variable.name, build)
 
 
 def unwrapped(rv: Variable) -> tuple[Variable, tuple[Variable, ...]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.transforms import _default_transform
 from pymc.pytensorf import rvs_in_graph
@@ -14,6 +15,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import SpecifyShape
 
 from pymc_nefsens.families import Family
+from pymc_nefsens.graph.components import table_rows
 from pymc_nefsens.inputs import finite_numbers, positive_numbers, require
 from pymc_nefsens.observations import (
     AT_LEAST,
@@ -81,12 +83,12 @@ def _read(model: pm.Model) -> ConjugateMixture:
 
     mu, w = means[0], weights[0] if weights else None
     family = mu.owner.op.family
-    m, mu0, parameter = map(_value, mu.owner.op.dist_params(mu.owner))
+    m, mu0, parameter = map(current_value, mu.owner.op.dist_params(mu.owner))
     shape = _batch_shape(mu, m, mu0, parameter)
     _expect(len(shape) <= 1 and np.all(parameter == parameter.flat[0]))
     p = float(positive_numbers(parameter.flat[0], str(family.parameter_name)))
     k = int(np.prod(shape))
-    delta = np.ones(1) if w is None else _value(w.owner.op.dist_params(w.owner)[0])
+    delta = np.ones(1) if w is None else current_value(w.owner.op.dist_params(w.owner)[0])
     _expect(delta.shape == (k,) and (w is None or w.ndim == 1))
 
     m = positive_numbers(m, f"m of {mu.name}")
@@ -108,7 +110,8 @@ def _read(model: pm.Model) -> ConjugateMixture:
 def _read_rows(
     model: pm.Model, observed: Variable, w: Variable | None, mu: Variable, p: float
 ) -> Observations:
-    rv, bounds = observed, []
+    rv, data = table_rows(model, observed)
+    bounds = []
     if isinstance(rv.owner.op, CensoredRV):
         rv, *bounds = rv.owner.inputs
     op, family = rv.owner.op, mu.owner.op.family
@@ -116,9 +119,9 @@ def _read_rows(
     _expect(op.family.natural is family.natural and (family.censorable or not bounds))
     inputs = list(op.dist_params(rv.owner))
     _expect(w is None or _is_same(inputs.pop(0), w))
-    _expect(_is_same(inputs[0], mu) and np.all(_value(inputs[1]) == p))
+    _expect(_is_same(inputs[0], mu) and np.all(current_value(inputs[1]) == p))
 
-    values = [_value(tensor) for tensor in (model.rvs_to_values[observed], *inputs[2:], *bounds)]
+    values = [current_value(tensor) for tensor in (data, *inputs[2:], *bounds)]
     x = values[0]
     try:
         x, *columns = (np.broadcast_to(value, x.shape).ravel() for value in values)
@@ -144,23 +147,24 @@ def _has_default_transform(model: pm.Model, rv: Variable) -> bool:
 
 
 def _is_same(tensor: Variable, rv: Variable) -> bool:
-    """Tell whether a tensor is the variable itself, perhaps with leading axes added."""
+    """Tell whether a tensor is the variable itself, perhaps as float64 or with leading axes."""
     while tensor is not rv and tensor.owner is not None:
         op = tensor.owner.op
-        if not (isinstance(op, SpecifyShape) or getattr(op, "is_left_expand_dims", False)):
+        is_cast = getattr(op, "scalar_op", None) == ps.convert_to_float64
+        if not (is_cast or isinstance(op, SpecifyShape) or getattr(op, "is_left_expand_dims", 0)):
             break
         tensor = tensor.owner.inputs[0]
     return tensor is rv
 
 
 def _batch_shape(rv: Variable, *parameters: np.ndarray) -> tuple[int, ...]:
-    size = _value(rv.owner.op.size_param(rv.owner))
+    size = current_value(rv.owner.op.size_param(rv.owner))
     if size.dtype == object:
         return np.broadcast_shapes(*(parameter.shape for parameter in parameters))
     return tuple(size.tolist())
 
 
-def _value(tensor: Variable) -> np.ndarray:
+def current_value(tensor: Variable) -> np.ndarray:
     """Evaluate a graph of constants and data node by node, which is quicker than compiling it."""
     if isinstance(tensor, Constant):
         return np.asarray(tensor.data)
@@ -172,5 +176,5 @@ def _value(tensor: Variable) -> np.ndarray:
         _expect(not rvs_in_graph(tensor))
         return np.asarray(tensor.eval(mode="FAST_COMPILE"))
     outputs: list[list] = [[None] for _ in node.outputs]
-    node.op.perform(node, [_value(argument) for argument in node.inputs], outputs)
+    node.op.perform(node, [current_value(argument) for argument in node.inputs], outputs)
     return np.asarray(outputs[tensor.index][0])

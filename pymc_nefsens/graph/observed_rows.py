@@ -8,7 +8,8 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Variable
 
 from pymc_nefsens.graph.component_terms import Terms
-from pymc_nefsens.graph.dependence import distribution_and_value, free_inputs
+from pymc_nefsens.graph.components import table_rows
+from pymc_nefsens.graph.dependence import free_inputs
 from pymc_nefsens.graph.evaluation import over_draws, remembered
 from pymc_nefsens.observations import AT_LEAST, AT_MOST, Observations
 from pymc_nefsens.random_variables import MixtureRV
@@ -24,7 +25,7 @@ def read_rows(terms: Terms) -> tuple[Observations, float, float]:
     model, name = terms.model, observed_name(terms)
 
     def graphs() -> list[Variable]:
-        rv, value = distribution_and_value(model, model[name])
+        rv, value = table_rows(model, model[name])
         bounds, columns = [-np.inf, np.inf], [1.0, 1.0, 0.0]
         if isinstance(rv.owner.op, CensoredRV):
             rv, *bounds = rv.owner.inputs

@@ -5,8 +5,10 @@ import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pytensor.graph.basic import Variable
 
+from pymc_nefsens.graph.components import table_rows
 from pymc_nefsens.graph.evaluation import DrawFunction, log_density_graph, over_draws, remembered
 from pymc_nefsens.random_variables import MixtureRV
+from pymc_nefsens.tables import expansion
 
 
 def unit_log_likelihood(model: pm.Model, var_name: str | None) -> tuple[str, DrawFunction]:
@@ -19,10 +21,13 @@ def unit_log_likelihood(model: pm.Model, var_name: str | None) -> tuple[str, Dra
             f"var_name must be one of the observed variables {list(observed)}, "
             f"but it is {var_name!r}."
         )
-    rv = observed[var_name]
 
     def build() -> DrawFunction:
-        rows = log_density_graph(model, rv, model.rvs_to_values[rv])
+        rv = observed[var_name]
+        value = model.rvs_to_values[rv]
+        if expansion(value):
+            rv, value = table_rows(model, rv)
+        rows = log_density_graph(model, rv, value)
         counts = pt.broadcast_to(_counts(rv), rows.shape)
         return over_draws(model, [rows / pt.maximum(counts, 1), counts])
 

@@ -13,9 +13,8 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_nefsens.graph.components import AllocatedSite, Site, applied, unwrapped
+from pymc_nefsens.graph.components import AllocatedSite, Site, applied, table_rows, unwrapped
 from pymc_nefsens.graph.dependence import (
-    distribution_and_value,
     distributions,
     factor_inputs,
     free_inputs,
@@ -59,7 +58,7 @@ def _summed_site(
 
 def _read_site(model: pm.Model, variable: Variable) -> Site | None:
     name = variable.name
-    rv, value = distribution_and_value(model, variable)
+    rv, value = table_rows(model, variable)
     rv, bounds = unwrapped(rv)
     if variable in model.free_RVs and isinstance(rv.owner.op, _LABELS):
         factors = [f for f, inputs in factor_inputs(model).items() if name in inputs and f != name]

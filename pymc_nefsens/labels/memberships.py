@@ -16,6 +16,7 @@ from pymc_nefsens.labels.probabilities import normalize
 from pymc_nefsens.labels.relabeling import consistent_labels
 from pymc_nefsens.labels.subsets import Draws, picked, slices
 from pymc_nefsens.observations import flags
+from pymc_nefsens.tables import expansion
 
 _MOST_NUMBERS = 250_000_000
 
@@ -56,7 +57,8 @@ def membership(
     Returns
     -------
     DataArray
-        With the observations' dimensions, then the components'.
+        With the observations' dimensions, then the components'. A frequency table has one entry
+        per row.
 
     Raises
     ------
@@ -90,6 +92,8 @@ def membership(
     log_terms: Callable[[Values], np.ndarray] = terms.log_terms
     if x is None:
         shape, dims = terms.row_shape, terms.row_dims
+        if table := expansion(model.rvs_to_values[model[terms.name]]):
+            dims = [table.op.dim or f"{terms.name}_row"]
         coords = {dim: list(model.coords[dim]) for dim in dims if model.coords.get(dim) is not None}
     else:
         columns = _read_rows(terms, x, exposure, censored)

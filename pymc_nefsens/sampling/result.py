@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import find_constants, find_observations
 
 from pymc_nefsens import __version__
 from pymc_nefsens.draws import SAMPLE_DIMS, blocks
@@ -19,6 +18,7 @@ from pymc_nefsens.numerics import array_math
 from pymc_nefsens.sampling.chain import Trace
 from pymc_nefsens.sampling.failures import keeping_draws
 from pymc_nefsens.sampling.posterior import Posterior
+from pymc_nefsens.stored_data import constant_data, observed_data
 
 # Beyond these, a stored weight or mean has lost digits that its logarithm or logit still needs.
 _LOG_TINY, _LOGIT_NEAR_ONE = -700.0, 20.0
@@ -63,8 +63,8 @@ def as_datatree(
         "posterior": draws,
         "sample_stats": stats,
         "unconstrained_posterior": exact and _dataset(model, exact, SAMPLE_DIMS),
-        "observed_data": _dataset(model, _copies(find_observations(model))),
-        "constant_data": _dataset(model, _copies(find_constants(model))),
+        "observed_data": _dataset(model, _copies(observed_data(model))),
+        "constant_data": _dataset(model, _copies(constant_data(model))),
     }
     return xr.DataTree(
         children={name: xr.DataTree(group) for name, group in groups.items() if group}

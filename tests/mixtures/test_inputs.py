@@ -104,6 +104,58 @@ def test_distributions_refuse_what_pymc_would_pass_over():
         nef.families.Normal(0)
 
 
+AB, BA = pd.Series([0.4, 0.6], ["a", "b"]), pd.Series([1.0, 2.0], ["b", "a"])
+POISSON = nef.families.Poisson()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nef.Mixture("y", POISSON, [0.5, 0.5], [1, 2], BA, observed=AB.round()),
+        lambda: nef.Mixture("y", POISSON, [0.5, 0.5], [1, 2], 1, BA, observed=AB.round()),
+        lambda: nef.Mixture("y", POISSON, AB, BA),
+        lambda: nef.Mixture.dist(POISSON, [0.5, 0.5], [1, 2], exposure=AB, counts=BA),
+        lambda: nef.Mixture.dist(POISSON, AB, pd.DataFrame([BA, BA, BA])),
+        lambda: nef.Mixture.dist(POISSON, [1.0], BA.to_frame(), AB),
+        lambda: nef.NEF("y", POISSON, BA, observed=AB.round()),
+        lambda: nef.NEF("y", POISSON, BA, observed=pm.Data("d", [1, 2]), exposure=AB),
+        lambda: nef.NEF.dist(POISSON, AB, BA.to_xarray()),
+        lambda: nef.ConjugatePrior.dist(POISSON, AB, BA),
+        lambda: nef.ConjugatePrior("mu", POISSON, 1, BA, dims="group"),
+        lambda: build(m=AB, mu0=BA),
+    ],
+)
+def test_misaligned_labels_are_refused(make):
+    with pm.Model(coords={"group": ["a", "b"]}), pytest.raises(ValueError, match="indexes"):
+        make()
+
+
+def test_rows_and_components_have_their_own_labels():
+    rows = pd.Series([3, 1], index=[1, 0])
+    with pm.Model(coords={"row": range(2)}) as model:
+        nef.Mixture("y", POISSON, AB, 5 * AB, exposure=rows, observed=rows, dims="row")
+    assert model.observed_RVs
+
+
+@pytest.mark.parametrize(
+    ("make", "value", "message"),
+    [
+        (lambda d: nef.Mixture.dist(POISSON, d, [1, 2]), [0.5, 0.6], r"sum\(w\) == 1"),
+        (lambda d: nef.Mixture.dist(POISSON, d, [1, 2]), [-0.5, 1.5], "w >= 0"),
+        (lambda d: nef.Mixture.dist(POISSON, [1, 0], d), [1.0, -2.0], "mean space"),
+        (lambda d: nef.NEF.dist(POISSON, 1, exposure=d), 0.0, "exposure > 0"),
+        (lambda d: nef.NEF.dist(nef.families.Normal(1), d * np.nan), 1.0, "mean space"),
+        (lambda d: nef.NEF.dist(nef.families.Binomial(3), 1, d), 1.5, "whole number"),
+        (lambda d: nef.NEF.dist(nef.families.HyperbolicSecant(d), 1), -1.0, "parameter > 0"),
+        (lambda d: nef.ConjugatePrior.dist(nef.families.Gamma(2), d, 1), -0.1, "m > 0"),
+        (lambda d: nef.ConjugatePrior.dist(nef.families.Binomial(3), 1, d), 3.0, "mu0 lies"),
+    ],
+)
+def test_draws_check_parameters_that_are_data(make, value, message):
+    with pm.Model(), pytest.raises(ValueError, match=message):
+        pm.draw(make(pm.Data("d", value)), mode="FAST_COMPILE")
+
+
 def test_large_whole_numbers_stay_whole():
     x = np.array([3 * 10**9, 5])
     with pm.Model() as by_hand:
