@@ -1,4 +1,4 @@
-"""Leave-one-out cross-validation that knows a row of a frequency table from a unit."""
+"""Leave-one-out cross-validation by unit, for frequency tables of any size."""
 
 from dataclasses import replace
 
@@ -9,11 +9,12 @@ import xarray as xr
 from arviz_stats.utils import ELPDData
 from scipy.special import logsumexp
 
-from pymc_nefsens.diagnostics import autocorrelation_time
-from pymc_nefsens.draws import SAMPLE_DIMS, blocks, read_model, read_posterior
+from pymc_nefsens.draws import SAMPLE_DIMS, blocks, in_memory, read_model, read_posterior
+from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.graph.pointwise import unit_log_likelihood
 from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.limits import MAX_COMPARED_UNITS, require_storable
+from pymc_nefsens.observations import frequencies
 
 
 def loo(
@@ -26,13 +27,13 @@ def loo(
     """Estimate how well a model predicts new data, for `arviz.compare`.
 
     This is ArviZ's Pareto-smoothed leave-one-out, with two differences. It computes the
-    log-likelihood itself. And where a mixture has ``counts``, it leaves out one unit at a time,
-    not a whole row, at a cost that follows the rows.
+    log-likelihood itself. And where a mixture has ``counts``, it leaves out one unit at a time
+    however large the table is, at a cost that follows the rows.
 
     Parameters
     ----------
     idata : xarray.DataTree
-        Posterior draws. Labels do not matter.
+        Posterior draws. They need not be relabelled.
     model : pymc.Model, optional
         By default, the enclosing ``with`` block's.
     var_name : str, optional
@@ -58,10 +59,10 @@ def loo(
     >>> az.compare(scores).index[0]
     'k=2'
     """
-    model = read_model(model)
+    model = plain_model(read_model(model))
     posterior = read_posterior(idata, model)[[rv.name for rv in model.free_RVs]]
     per_chain = max(1, whole_number(max_draws, "max_draws", 100) // posterior.sizes["chain"])
-    posterior = posterior.thin(draw=-(-posterior.sizes["draw"] // per_chain))
+    posterior = in_memory(posterior.thin(draw=-(-posterior.sizes["draw"] // per_chain)))
     name, log_likelihood, counts = _by_row(posterior, model, var_name)
 
     # A row that no draw can tell apart, such as one censored at 0, has no tail to smooth.
@@ -71,7 +72,6 @@ def loo(
     by_row = arviz_stats.loo(
         xr.DataTree.from_dict({"posterior": posterior, "log_likelihood": rows}),
         pointwise=True,
-        reff=min(1.0, 1 / autocorrelation_time(log_likelihood @ counts)),
     )
     elpd[informative], pareto_k[informative] = by_row.elpd_i, by_row.pareto_k
 
@@ -88,7 +88,7 @@ def loo(
     return replace(
         by_row,
         elpd=float(counts @ elpd),
-        se=float(np.sqrt(counts @ (elpd - counts @ elpd / units) ** 2)),
+        se=float(np.sqrt(units * np.cov(elpd, fweights=counts))),
         p=float(counts @ (fitted - elpd)),
         n_data_points=units,
         elpd_i=per_unit(elpd),
@@ -103,7 +103,7 @@ def _by_row(
     """Return the log-likelihood by chain, draw and row, and the units in each row that has any."""
     name, evaluate = unit_log_likelihood(model, var_name)
     first = {str(variable): draws.values[0, :1] for variable, draws in posterior.items()}
-    counts = evaluate(first)[1].ravel().astype(np.int64)
+    counts = frequencies(evaluate(first)[1], "counts").ravel().astype(np.int64)
     chains, draws = (posterior.sizes[dim] for dim in SAMPLE_DIMS)
     require_storable(chains, draws, counts.size, "rows")
     log_likelihood = np.empty((chains, draws, np.count_nonzero(counts)))

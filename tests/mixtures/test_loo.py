@@ -2,6 +2,8 @@
 
 import arviz as az
 import numpy as np
+import pymc as pm
+import pymc.dims as pmd
 import pytest
 from scipy import stats
 
@@ -21,7 +23,7 @@ def test_one_unit_is_left_out():
     result = score(X, counts=COUNTS)
     assert result.n_data_points == units.size
     assert result.elpd == pytest.approx(exact.sum(), abs=0.2)
-    assert result.se == pytest.approx(exact.std() * units.size**0.5, rel=0.02)
+    assert result.se == pytest.approx(exact.std(ddof=1) * units.size**0.5, rel=0.02)
     np.testing.assert_allclose(result.elpd_i, exact, rtol=0.01)
 
 
@@ -31,6 +33,26 @@ def test_a_table_compares_like_its_rows():
     columns = ["elpd", "se", "p", "elpd_diff", "dse", "weight"]
     assert from_table.index[0] == "k=2"
     np.testing.assert_allclose(from_table[columns], from_rows[columns], atol=1e-4)
+
+
+def test_every_figure_is_arvizs():
+    with nef.mixture_model(X, nef.families.Poisson(), 2, m=1, mu0=2, counts=COUNTS):
+        idata = nef.sample(250, random_seed=1, progressbar=False)
+        own = nef.loo(idata)
+        pm.compute_log_likelihood(idata, progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"})
+    arviz = az.loo(idata, pointwise=True)
+    for name in ("elpd", "se", "p", "elpd_i", "pareto_k", "good_k", "n_samples", "n_data_points"):
+        np.testing.assert_allclose(getattr(own, name), getattr(arviz, name), 1e-7, err_msg=name)
+
+
+def test_a_model_with_labelled_tensors():
+    y = np.array([0.3, -0.8, 1.1, 0.4, -0.1, 0.7])
+    with pm.Model(coords={"unit": range(6)}):
+        pmd.Normal("y", pmd.Normal("mu"), observed=pmd.as_xtensor(y, dims=["unit"]), dims="unit")
+        mu = np.random.default_rng(0).normal(y.sum() / 7, 7**-0.5, (4, 1000))
+        result = nef.loo(az.from_dict({"posterior": {"mu": mu}}))
+    exact = stats.norm.logpdf(y, (y.sum() - y) / 6, (7 / 6) ** 0.5)
+    np.testing.assert_allclose(result.elpd_i, exact, atol=0.02)
 
 
 def test_a_row_that_says_nothing_adds_nothing():
