@@ -88,6 +88,11 @@ def log_density_graph(
     # One of PyMC's optional rewrites reports a failure wherever a scale is not a constant.
     with pytensor.config.change_flags(on_opt_error="ignore"):
         logp = function(copy, value, warn_rvs=False)
+    if isinstance(logp, tuple):
+        # The first output is a marginalised variable, and the others share one density.
+        if sum(isinstance(v.type, pt.TensorType) for v in node.outputs) > 2:
+            raise NotImplementedError("it shares its density with other variables.")
+        [logp] = logp
     return replaced([logp], {stand_in: rv for rv, stand_in in hidden.items()})[0]
 
 

@@ -152,7 +152,8 @@ def _term(
         values = {a: source.placeholder for source in sources for a in source.arguments}
         distribution = rebuilder.distribution(variable, values)
         logp = log_density_graph(model, distribution, variable)
-        prior = distribution if variable in model.free_RVs else None
+        # One with a marginalised parent has only a density, as a Potential has.
+        prior = distribution if variable in model.free_RVs and is_distribution(variable) else None
     logp = with_true_gradients(logp, rebuilder.random)
     if any(map(is_distribution, upstream([logp], rebuilder.random) - rebuilder.random)):
         raise ValueError("it holds a random variable that is not the model's")
