@@ -31,8 +31,10 @@ _FIXED_ARGUMENTS = {
 _CONVERTING_POWERS = (-2, -1, -0.5, 0.5, 2)
 
 
-def unvaried_numbers(model: pm.Model, varied: Container[str]) -> dict[str, str]:
-    """Return the places that hold numbers of the prior, other than `varied`, with the reasons."""
+def unvaried_numbers(
+    model: pm.Model, places: Container[str], varied: Container[Variable]
+) -> dict[str, str]:
+    """Return where else than at `places` the prior has numbers that are not `varied`, and why."""
     variables = dict(_opened({rv: rv.name for rv in model.basic_RVs}))
     named = {*model.named_vars.values(), *variables}
     observed = {rv.name for rv in model.observed_RVs}
@@ -48,7 +50,7 @@ def unvaried_numbers(model: pm.Model, varied: Container[str]) -> dict[str, str]:
             key = law(argument.node.op), argument.name.rpartition(".")[2]
             if is_prior and key in _FIXED_ARGUMENTS:
                 found[label] = _FIXED_ARGUMENTS[key]
-            elif not argument.is_choice or label in varied:
+            elif not argument.is_choice or label in places:
                 continue
             elif is_prior and given not in named and named.isdisjoint(upstream([given], named)):
                 found[label] = f"It is inside a marginalised part of the model. {_MAKE_IT_DATA}"
@@ -56,7 +58,7 @@ def unvaried_numbers(model: pm.Model, varied: Container[str]) -> dict[str, str]:
                 (in_priors if is_prior else in_likelihood)[label] = given
             if argument.kind in MATRICES:
                 covariances.append(given)
-        if is_prior and any(_uses(written_inside(rv, named), ())):
+        if is_prior and any(numbers_in(written_inside(rv, named), ())):
             found[name] = (
                 "Its own function holds numbers. To vary one, pass it to the distribution as an "
                 "argument."
@@ -64,24 +66,25 @@ def unvaried_numbers(model: pm.Model, varied: Container[str]) -> dict[str, str]:
     for potential in model.potentials:
         # Once its weight is a pm.Data, the square in a penalty is not worth a mention.
         has_data = not upstream([potential], variables).isdisjoint(model.data_vars)
-        uses = list(_uses([potential], named - {potential}))
-        if any(not (has_data and _converts(*use)) for use in uses):
+        uses = list(numbers_in([potential], named - {potential}))
+        if any(not (has_data and converts(*use)) for use in uses):
             found[potential.name] = f"It is a Potential. {_MAKE_IT_DATA}"
 
     to_priors = upstream(in_priors.values(), variables)
     to_likelihood = upstream([*in_likelihood.values(), *model.potentials], variables)
     covariates = _covariates(model, in_likelihood.values(), variables, named)
     ahead = _ahead_of_covariates(model, to_likelihood, covariates, covariances, variables)
-    for label, graph in (
-        in_priors | in_likelihood | {d.name: d for d in model.deterministics}
-    ).items():
+    graphs = in_priors | in_likelihood | {d.name: d for d in model.deterministics}
+    for label, graph in graphs.items():
         stop = named - {graph} if model.named_vars.get(label) is graph else named
         if graph in to_priors and label not in in_likelihood:
-            uses = list(_uses([graph], stop))
+            uses = list(numbers_in([graph], stop))
         else:
             roots = [v for v in upstream([graph], stop) - stop if v in ahead]
-            uses = [u for u in _uses(roots, stop) if u[1] not in covariates and not _converts(*u)]
-        if uses or _is_unregistered(graph, named):
+            uses = [
+                u for u in numbers_in(roots, stop) if u[1] not in covariates and not converts(*u)
+            ]
+        if any(number not in varied for _, number in uses) or _is_unregistered(graph, named):
             found[label] = f"It is an expression with numbers that have no name. {_MAKE_IT_DATA}"
     return found
 
@@ -166,7 +169,7 @@ def _is_real(variable: Variable) -> bool:
     return str(getattr(variable.type, "dtype", "")).startswith("float")
 
 
-def _uses(graphs: Iterable[Variable], stop: Collection[Variable]) -> Iterator[Use]:
+def numbers_in(graphs: Iterable[Variable], stop: Collection[Variable]) -> Iterator[Use]:
     """Yield the numbers that the graphs are computed with, except those that are structure."""
     for result in operands_of(graphs, stop):
         if unwrapped(result, stop) is not result:
@@ -188,13 +191,14 @@ def _uses(graphs: Iterable[Variable], stop: Collection[Variable]) -> Iterator[Us
                 yield result, number
 
 
-def _converts(result: Variable, number: Variable) -> bool:
-    """Tell whether a number only changes the scale, as in `1 / x`, `1 + odds` or `x ** 2`."""
+def converts(result: Variable, number: Variable) -> bool:
+    """Tell whether a number only changes the scale, as in `1 / x`, `1 + exp(x)` or `x ** 2`."""
     if not isinstance(number, Constant) or number.data.size != 1:
         return False
     if operation(result) == "Pow" and unwrapped(result.owner.inputs[1], ()) is number:
         return number.data.item() in _CONVERTING_POWERS
-    return operation(result) in ("TrueDiv", "Add", "Sub") and number.data.item() == 1
+    is_logistic = operation(result) == "Add" and "Exp" in map(operation, result.owner.inputs)
+    return (is_logistic or operation(result) == "TrueDiv") and number.data.item() == 1
 
 
 def _is_unregistered(graph: Variable, named: Container[Variable]) -> bool:

@@ -75,13 +75,13 @@ class _Uses:
 
         def follow(node: Apply) -> set[Apply] | None:
             name = operation(node.outputs[0])
-            if name in _PRODUCTS:
+            if name in _PRODUCTS and len(node.inputs) > 1:
                 is_divisor = name == "TrueDiv" and node.inputs[0] is not variable
                 if is_divisor or node.inputs.count(variable) > 1:
                     return None
                 if self._meets_random(node, variable):
                     return {node}
-            elif name not in _REARRANGEMENTS:
+            elif name not in _REARRANGEMENTS or getattr(node.op, "mode", None) == "mul":
                 return None
             return self._products(node.outputs[0])
 

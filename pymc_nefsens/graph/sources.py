@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_nefsens.graph.arguments import Argument, arguments
+from pymc_nefsens.graph.coefficients import coefficients
 from pymc_nefsens.graph.literals import imputed_name, operands_of, unvaried_numbers, written_inside
 from pymc_nefsens.graph.offsets import non_centred_offsets
 from pymc_nefsens.graph.signatures import MATRICES, Kind, is_distribution, law
@@ -28,7 +29,7 @@ class Source:
     #: Takes the number's place in copies of the model's graphs.
     placeholder: Variable
     kind: Kind = Kind.REAL
-    #: The arguments that it fills. Empty for a `pm.Data`, which is replaced wherever it occurs.
+    #: The arguments that it fills. If there are none, `given` is replaced wherever it occurs.
     arguments: list[Argument] = field(default_factory=list)
     #: The prior that it was given to, if there is just one.
     variable: str | None = None
@@ -107,7 +108,8 @@ def find_sources(model: pm.Model, named_data: Collection[str] = ()) -> Findings:
         for source in found.sources.values() if name in offsets else ():
             if source.variable == name:
                 source.reason = f"It belongs to the offsets of a non-centred model. {_BY_NAME}"
-    found.unreachable |= unvaried_numbers(model, found.sources.keys() | found.unreachable.keys())
+    numbers = {source.given for source in found.sources.values() if not source.arguments}
+    found.unreachable |= unvaried_numbers(model, {*found.sources, *found.unreachable}, numbers)
     return found
 
 
@@ -123,6 +125,11 @@ def _add_argument(
             found.sources[given.name] = _source(given.name, variable, argument)
         return
     if not upstream([given], random).isdisjoint(random | counted):
+        taken = {*model.data_vars, *(source.given for source in found.sources.values())}
+        # The arguments of imputed data belong to the likelihood.
+        for role, number in coefficients(given, random, taken).items() if stem is None else ():
+            label = f"{name}.{role}"
+            found.sources[label] = Source(label, number, _placeholder(label, ()))
         return
     if argument.is_ambiguous:
         found.unreachable[name] = (

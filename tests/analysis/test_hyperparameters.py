@@ -1,10 +1,15 @@
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.compile.builders import OpFromGraph
 
 import pymc_nefsens as nef
-from tests.analysis.exact_posteriors import posterior
+from tests.analysis.exact_posteriors import SIZE, assert_derivative, posterior, slope
+
+DOSE = np.array([1.0, 3.0])
 
 
 def included(**options):
@@ -79,6 +84,15 @@ def cholesky_factor():
         (lambda z: pm.Normal("covariate", 0, 2) * z, False),
         (lambda z: pm.Bernoulli("is_used", 0.5) * z, False),
         (lambda z: pm.HalfNormal("tau") / z, False),
+        (lambda z: pm.HalfNormal("tau") * pm.HalfCauchy("local", 1, shape=2) * z, True),
+        (lambda z: z * DOSE / (pm.LogNormal("ed50") + DOSE), False),
+        (lambda z: z * pt.exp(-pm.HalfNormal("decay") * DOSE), False),
+        (lambda z: z * pt.exp(pm.Normal("growth") * DOSE), False),
+        (lambda z: z * pm.Beta("share", 2, 2), False),
+        (lambda z: (tau := pm.HalfNormal("tau")) * z + tau, False),
+        (lambda z: (tau := pm.HalfNormal("tau")) * z + pm.Normal("other", 0, tau), False),
+        (lambda z: pm.HalfNormal("tau") * z.prod(), False),
+        (lambda z: pm.HalfNormal("tau") * pt.cumprod(z), False),
     ],
 )
 def test_only_offsets_of_a_random_scale_are_structure(use, is_offset):
@@ -86,6 +100,12 @@ def test_only_offsets_of_a_random_scale_are_structure(use, is_offset):
         pm.Normal("y", use(pm.Normal("z", shape=2)).sum(), 1, observed=1.0)
         assert ("z.sigma" in included()) != is_offset
         assert ("non-centred" in left_out().get("z.mu", "")) == is_offset
+
+
+def test_a_single_standard_normal_is_no_offset():
+    with pm.Model():
+        pm.Normal("y", pm.HalfNormal("tau") * pm.Normal("z"), 1, observed=1.0)
+        assert "z.sigma" in included()
 
 
 def shifted(shift, scale, size):
@@ -128,13 +148,92 @@ def test_what_moves_the_support_is_left_out_and_refused_by_name(build, refused, 
             nef.sensitivity(posterior(v=np.ones((1, 9))), hyperparameters=[refused])
 
 
-def test_numbers_that_cannot_be_reached_are_listed():
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda a: pm.HalfNormal("v", a**1.5), {"v.sigma.exponent": 1.5}),
+        (lambda a: pm.HalfNormal("v", tau=a / 4), {"v.tau.divisor": 4}),
+        (lambda a: pm.HalfNormal("v", pm.Deterministic("s", 3 * a)), {"v.sigma.factor": 3}),
+        (lambda a: pm.Gamma("v", mu=a + 1, sigma=a), {"v.mu.addend": 1}),
+        (
+            lambda a: pm.Poisson("v", 2 * a + 5 * pt.exp(a - 3)),
+            {"v.mu.factor_1": 2, "v.mu.factor_2": 5, "v.mu.subtrahend": 3},
+        ),
+        (lambda a: pm.Normal("v", s := 2 * a, s), {"v.mu.factor": 2}),
+        (lambda a: pm.Beta("v", pt.sigmoid(a) * a, (1 - pt.sigmoid(a)) * a), {}),
+        (lambda a: pm.Dirichlet("v", a * np.ones(3)), {}),
+    ],
+)
+def test_a_number_in_arithmetic_is_named_by_its_role(build, expected):
     with pm.Model():
-        x = pm.Normal("x", 0, 0.5 * pm.HalfNormal("tau"))
-        pm.Potential("penalty", -3 * x**2)
-        pm.MvNormal("wide", 0, cov=np.eye(11))
-        assert set(left_out()) == {"x.sigma", "penalty", "wide.cov"}
-        assert "pm.Data" in repr(nef.hyperparameters())
+        build(pm.HalfFlat("a"))
+        assert included() == expected
+        assert not left_out()
+
+
+def test_a_factor_and_an_exponent_have_their_exact_derivatives():
+    """log(a) is standard normal, so that v = factor * a**exponent * |z| has a known mean."""
+
+    def mean(factor=2.0, exponent=0.4):
+        return factor * np.exp(exponent**2 / 2) * (2 / np.pi) ** 0.5
+
+    with pm.Model():
+        pm.HalfNormal("v", pm.Deterministic("s", 2 * pm.LogNormal("a") ** 0.4))
+        log_a, z = np.random.default_rng(0).normal(size=(2, *SIZE))
+        s = 2 * np.exp(0.4 * log_a)
+        idata = posterior(a=np.exp(log_a), s=s, v=s * abs(z))
+        sens = nef.sensitivity(idata)
+        moved = nef.reweight(idata, {"v.sigma.factor": [1.7]})
+    assert_derivative(sens, "v", "v.sigma.factor", slope(mean, 2.0), 0.05)
+    assert_derivative(sens, "v", "v.sigma.exponent", slope(lambda e: mean(2, e), 0.4), 0.15)
+    assert_derivative(sens, "s", "v.sigma.factor", np.exp(0.4**2 / 2), 0.05)
+    assert abs(moved["estimate"]["v"].item() - mean(1.7)) < 4 * moved["mcse"]["v"].item()
+    step = sens["hyperparameters"]["step"].sel(hyperparameter="v.sigma.factor")
+    assert step == pytest.approx(2 / 2**0.5, rel=0.05)
+
+
+class Marginalised(OpFromGraph, MeasurableOp):
+    """Holds a variable and its children, as the result of `pymc_extras.marginalize` does."""
+
+    marginalized_name = "z"
+
+
+def marginalised(a):
+    inputs = [a.type(), *(pytensor.shared(np.random.default_rng()).type() for _ in range(2))]
+    z = pm.Bernoulli.dist(0.3, rng=inputs[1])
+    outputs = [z, pm.Normal.dist(inputs[0] * z, 2, rng=inputs[2])]
+    generators = [pytensor.shared(np.random.default_rng()) for _ in range(2)]
+    pm.modelcontext(None).register_rv(Marginalised(inputs, outputs)(a, *generators)[1], "v")
+
+
+def process(a):
+    kernel = a**2 * pm.gp.cov.ExpQuad(1, ls=0.7)
+    pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", DOSE[:, None], DOSE, a)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda a: pm.HalfNormal("v", a**3), {"v.sigma"}),
+        (lambda a: pm.HalfNormal("v", pt.maximum(2 * a, 0.1)), {"v.sigma"}),
+        (lambda a: pm.Dirichlet("v", a * DOSE), {"v.a"}),
+        (lambda a: pm.Bernoulli("v", pm.math.invprobit(a)), {"v.p"}),
+        (lambda a: pm.CustomDist("v", a, dist=lambda a, size: pm.Normal.dist(a, 2)), {"v"}),
+        (lambda a: pm.CustomDist("v", a, logp=lambda x, a: -abs(x - a) / 3), {"v"}),
+        (lambda a: pm.Potential("penalty", -(a**2)), {"penalty"}),
+        (lambda a: pm.Potential("penalty", -pm.Data("c", 3.0) * a**2), set()),
+        (lambda a: pm.MvNormal("v", a, cov=np.eye(11)), {"v.cov"}),
+        (lambda a: pm.Poisson("y", 5 + 10 * a, observed=[1, 2]), {"y.mu"}),
+        (lambda a: pm.Normal("y", a * (DOSE - 2) / 3, a**-0.5, observed=[1, 2]), set()),
+        (marginalised, {"z.p", "v.sigma"}),
+        (process, {"y.cov"}),
+    ],
+)
+def test_numbers_that_cannot_be_reached_are_listed(build, expected):
+    with pm.Model():
+        build(pm.HalfFlat("a"))
+        assert set(left_out()) == expected
+        assert set(included()) <= {"c"}
 
 
 def test_a_model_with_nothing_to_vary_says_so():
