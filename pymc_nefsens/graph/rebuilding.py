@@ -1,13 +1,11 @@
 """Copy a model's graphs with other values, or placeholders, for some of its numbers."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.transforms import ChainedTransform, IntervalTransform
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Variable
@@ -128,7 +126,7 @@ def changed_model(model: pm.Model, changes: Mapping[Source, np.ndarray]) -> pm.M
             if old.owner not in nodes:
                 nodes[old.owner] = rebuilder.distribution(old, values).owner
             new = nodes[old.owner].outputs[old.index]
-            rebuilder.copies[old] = _registered(model, old, copy, new, rebuilder)
+            rebuilder.copies[old] = _registered(model, old, copy, new)
         else:
             add = pm.Potential if old in model.potentials else pm.Deterministic
             new = add(name, rebuilder.expression(old).copy(), model=copy, dims=dims)
@@ -146,33 +144,17 @@ def _changed_number(model: pm.Model, source: Source, value: np.ndarray) -> Varia
     return pt.constant(value, dtype="float64")
 
 
-def _registered(
-    model: pm.Model, old: Variable, copy: pm.Model, new: Variable, rebuilder: Rebuilder
-) -> Variable:
+def _registered(model: pm.Model, old: Variable, copy: pm.Model, new: Variable) -> Variable:
     """Register the copy of a random variable as the original is registered."""
     settings = {"dims": model.named_vars_to_dims.get(old.name)}
     if old in model.free_RVs:
-        transform = _copied_transform(model.rvs_to_transforms[old], new, rebuilder)
-        settings |= {"default_transform": None, "transform": transform}
+        settings |= {"default_transform": None, "transform": model.rvs_to_transforms[old]}
     else:
         settings["observed"] = model.rvs_to_values[old]
     if isinstance(new.owner.op, MinibatchRandomVariable):
         new, *sizes = new.owner.inputs
         settings["total_size"] = [None if size is NoneConst else size for size in sizes]
     return copy.register_rv(new, old.name, **settings)
-
-
-def _copied_transform(transform: Any, rv: Variable, rebuilder: Rebuilder) -> Any:
-    """Make a transform whose bounds are variables of the model use the copies of those."""
-    if isinstance(transform, ChainedTransform):
-        links = transform.transform_list
-        return ChainedTransform([_copied_transform(link, rv, rebuilder) for link in links])
-    if isinstance(transform, IntervalTransform):
-        ends = transform.args_fn(*rv.owner.inputs)
-        copies = [rebuilder.expression(e) if isinstance(e, Variable) else e for e in ends]
-        if any(new is not old for new, old in zip(copies, ends, strict=True)):
-            return IntervalTransform(lambda *_: copies)
-    return transform
 
 
 def _drop_impossible_starts(model: pm.Model) -> None:

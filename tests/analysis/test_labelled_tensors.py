@@ -1,10 +1,12 @@
 """A model written with pymc.dims gives what its plain form gives."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pymc.dims as pmd
 import pytest
 import xarray as xr
+from pymc.model.transform.optimization import freeze_dims_and_data
 
 import pymc_nefsens as nef
 from pymc_nefsens.analysis.selection import Catalogue
@@ -27,6 +29,7 @@ def build(library, by_site):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:Every row is unreliable")
 def test_the_same_results_also_after_set_data():
     plain = build(pm, np.asarray)
     labelled = build(pmd, lambda values: pmd.as_xtensor(values, dims=("site",)))
@@ -52,3 +55,18 @@ def test_the_same_results_also_after_set_data():
         )
         densities.append(copy.compile_logp(mode="FAST_COMPILE")(point))
     assert densities[0] == pytest.approx(densities[1])
+
+
+@pytest.mark.parametrize("library", [pm, pmd])
+def test_a_frozen_model_has_the_same_hyperparameters(library):
+    by_site = np.asarray if library is pm else lambda x: pmd.as_xtensor(x, dims=("site",))
+    model = build(library, by_site)
+    frozen = freeze_dims_and_data(model)
+    pd.testing.assert_frame_equal(nef.hyperparameters(frozen), nef.hyperparameters(model))
+    point = {"tau_log__": 0.3, "z": Y, "base": CENTRES}
+    catalogue = Catalogue(frozen)
+    copy = changed_model(catalogue.model, catalogue.changed({catalogue.named("scale")[0]: 0.5}))
+    typed = build(pm, np.asarray)
+    typed.set_data("scale", 0.5)
+    ours, expected = (each.compile_logp(mode="FAST_COMPILE")(point) for each in (copy, typed))
+    assert ours == pytest.approx(expected)
