@@ -14,6 +14,7 @@ import pytensor.scalar as ps
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.linalg import SolveTriangular
 from scipy import special
 
@@ -98,6 +99,9 @@ def _operation(node: Apply) -> Callable[..., list]:
     node.op.prepare_node(node, None, None, "py")
 
     def perform(*inputs: Any) -> list:
+        if isinstance(node.op, Elemwise) and len(inputs) > 1:
+            # PyTensor refuses to broadcast an axis whose length of 1 was lost in vectorising.
+            inputs = np.broadcast_arrays(*inputs)
         storage: list[list] = [[None] for _ in node.outputs]
         node.op.perform(node, list(inputs), storage)
         return [cell[0] for cell in storage]

@@ -11,7 +11,7 @@ from pymc.model.transform.optimization import freeze_dims_and_data
 import pymc_nefsens as nef
 from pymc_nefsens.analysis.selection import Catalogue
 from pymc_nefsens.graph.rebuilding import changed_model
-from tests.analysis.exact_posteriors import posterior
+from tests.analysis.exact_posteriors import assert_derivative, posterior
 
 COORDS = {"site": ["a", "b", "c"]}
 CENTRES, Y = np.array([0.0, 1.0, 2.0]), np.array([1.0, 2.0, 4.0])
@@ -70,3 +70,14 @@ def test_a_frozen_model_has_the_same_hyperparameters(library):
     typed.set_data("scale", 0.5)
     ours, expected = (each.compile_logp(mode="FAST_COMPILE")(point) for each in (copy, typed))
     assert ours == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("library", "axis"), [(pm, "dims"), (pmd, "core_dims")])
+def test_effects_that_sum_to_zero_along_a_dimension(library, axis):
+    """Each has the variance sigma² (1 - 1/3)."""
+    with pm.Model(coords=COORDS):
+        library.ZeroSumNormal("z", sigma=2.0, **{axis: "site"})
+        z = np.random.default_rng(0).normal(0, 2, (4, 1000, 3))
+        idata = posterior({"z": ["site"]}, COORDS, z=z - z.mean(-1, keepdims=True))
+        sens = nef.sensitivity(idata, quantities={"square": lambda p: (p["z"] ** 2).mean("site")})
+    assert_derivative(sens, "square", "z.sigma", 8 / 3, 0.3)
