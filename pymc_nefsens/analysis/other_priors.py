@@ -16,13 +16,18 @@ from pymc_nefsens.analysis.score_table import usable_draws
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter, InvalidSettingError
 from pymc_nefsens.analysis.statistics import clean, summarise
 from pymc_nefsens.analysis.unvisited import LARGEST_UNVISITED_SHARE, Sample, Unvisited
+from pymc_nefsens.graph.conjugate import read_conjugate_mixture
+from pymc_nefsens.graph.rebuilding import changed_model
 from pymc_nefsens.graph.scores import bounds, log_density
 from pymc_nefsens.graph.signatures import Kind
 from pymc_nefsens.graph.sources import Source
 from pymc_nefsens.graph.terms import Term
+from pymc_nefsens.sampling.unvisited import UnvisitedModes
 
 type Setting = dict[Hyperparameter, float]
 type Changes = Mapping[Source, np.ndarray]
+
+_DRAWS_FOR_MODES = 40_000
 
 
 @dataclass
@@ -145,6 +150,9 @@ class Reweighter:
         if (share := beyond.shares.sum() if beyond else 0.0) > LARGEST_UNVISITED_SHARE:
             message = f"about {share:.0%} of that posterior lies where there are no draws"
             return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, message=message)
+        if missed := self._in_other_modes(changes):
+            message = f"about {100 * missed:.3g}% of that posterior lies in modes with no draws"
+            return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, message=message)
         moved = self._moved_tables(changes)
         found = weighted_means(self.tables | moved, weights.values)
         found.pareto_k, found.ess = weights.pareto_k, weights.ess
@@ -171,6 +179,23 @@ class Reweighter:
             lambda values: {term.name: log_density(model, term, values, new) for term in terms},
             log_ratios,
         )
+
+    @cached_property
+    def _modes(self) -> UnvisitedModes | None:
+        mixture = read_conjugate_mixture(self.fit.model)
+        if mixture is None or mixture.w_name is None or mixture.k == 1:
+            return None
+        draws = self.fit.spaced(self.fit.free, _DRAWS_FOR_MODES)
+        return UnvisitedModes(mixture, draws[mixture.w_name], draws[mixture.mu_name])
+
+    def _in_other_modes(self, changes: Changes) -> float:
+        """Return the share that a conjugate mixture would put in unvisited modes, if it matters."""
+        if self._modes is None:
+            return 0.0
+        changed = read_conjugate_mixture(changed_model(self.fit.model, changes))
+        share = self._modes.share(changed) if changed else 0.0
+        # Another mode may lie any distance away, so a share matters unless chance explains it.
+        return share if share > max(1e-3, 10 / (self.fit.chains * self.fit.length)) else 0.0
 
     @staticmethod
     def _moves_edge(term: Term, changes: Changes) -> bool:

@@ -1,4 +1,4 @@
-"""One Markov chain: Gibbs sweeps, independence moves and label exchanges on a fixed schedule."""
+"""One Markov chain: Gibbs sweeps, independence moves, jumps and label exchanges, on a schedule."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,12 @@ import numpy as np
 from pymc_nefsens.sampling.compiled import Formulas, inline_step, kernel
 from pymc_nefsens.sampling.gibbs import exchange, sweep
 from pymc_nefsens.sampling.hamiltonian import Dynamics, trajectory
+from pymc_nefsens.sampling.jumps import Jumps, jump
 from pymc_nefsens.sampling.odds import BLOCK, state_log_likelihood
 from pymc_nefsens.sampling.posterior import (
     CUMULANT,
     DELTA,
+    FIELDS,
     LABEL,
     LOG_W,
     PARAMETERS,
@@ -38,7 +40,9 @@ class Plan(NamedTuple):
     rows: np.ndarray
     summary: np.ndarray
     proposal: Proposal
+    modes: Jumps
     sweeps: float
+    jumps: float = 0.0
     proposals: float = 0.0
     trajectories: float = 0.0
     dynamics: Dynamics | None = None
@@ -58,16 +62,15 @@ def advance(
     rng: np.random.Generator,
     draws: range,
     out: Trace,
-    by_label: bool,
 ) -> None:
     """Move `state` on, and store those of the draws that are numbered from 0 up.
 
-    Components are stored in order of their means, unless `by_label` is set and their priors differ.
+    Components are stored in order of their means, unless their priors differ.
     """
     # As an argument of its own, a None spares Numba from compiling the Hamiltonian moves.
     dynamics, plan = plan.dynamics if plan.trajectories else None, plan._replace(dynamics=None)
     (log_w, u), lp = out
-    _advance(formulas, plan, dynamics, state, rng, draws.start, draws.stop, log_w, u, lp, by_label)
+    _advance(formulas, plan, dynamics, state, rng, draws.start, draws.stop, log_w, u, lp)
 
 
 @kernel
@@ -82,7 +85,6 @@ def _advance(
     log_w: np.ndarray,
     u: np.ndarray,
     lp: np.ndarray,
-    by_label: bool,
 ) -> None:
     k = state.shape[1]
     odds = np.empty((k + 1, BLOCK))
@@ -91,6 +93,7 @@ def _advance(
     batch = np.empty((PARAMETERS, k, LANES))
     own_point, own_target, own_offer = np.empty((2 * k - 1, 1)), np.empty(1), np.empty(1)
     own_parameters, no_rows = np.empty((PARAMETERS, k, 1)), np.empty((len(plan.rows), 0))
+    work = np.empty((2, FIELDS, k))
 
     exchangeable = True
     for j in range(1, k):
@@ -103,6 +106,9 @@ def _advance(
         for _ in range(_due(plan.sweeps, draw)):
             sweep(formulas, plan.rows, state, rng, odds, tally)
             is_weighed = False
+        for _ in range(_due(plan.jumps, draw)):
+            if jump(formulas, plan.summary, plan.modes, state, rng, odds, work):
+                is_weighed = False
         if dynamics is not None:
             for _ in range(_due(plan.trajectories, draw)):
                 trajectory(formulas, plan.summary, dynamics, state, rng, odds)
@@ -137,7 +143,7 @@ def _advance(
         if draw < 0:
             continue
         for slot in range(k):
-            column = int(state[LABEL, slot]) if by_label and not exchangeable else slot
+            column = slot if exchangeable else int(state[LABEL, slot])
             log_w[draw, column], u[draw, column] = state[LOG_W, slot], state[U, slot]
         if not is_weighed:
             target = np.nan

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from pymc_nefsens.graph.conjugate import ConjugateMixture
 from pymc_nefsens.sampling.chain import Trace
 from pymc_nefsens.sampling.compression import MAX_ERROR
-from pymc_nefsens.sampling.convergence import convergence_problems
+from pymc_nefsens.sampling.convergence import convergence_problems, mode_problems
 from pymc_nefsens.sampling.evaluation import as_points, in_order, rounding_error
 from pymc_nefsens.sampling.failures import keeping_draws
 from pymc_nefsens.sampling.posterior import COUNT, Posterior, T, prepare
@@ -45,11 +45,14 @@ def sample_compiled(
     began, posterior = time.perf_counter(), prepare(mixture)
     # The matrices are tiny. BLAS threads would only spin, and could change the rounding.
     with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(run.cores) as threads:
-        (logs, lp), summary = _draw(posterior, run, threads.map)
+        tuner = Tuner(posterior, run.chains, run.draws, spawn(run.rng, 1)[0], threads.map)
+        (logs, lp), summary = _draw(tuner, run, threads.map)
         lp_error, problems = np.inf, []
         with keeping_draws("Checking the draws"):
             lp_error = _lp_error(posterior, summary, logs, lp)
-            problems = convergence_problems(logs, posterior.exchangeable) if check else []
+            if check:
+                problems += convergence_problems(logs, posterior.exchangeable)
+                problems += mode_problems(posterior, tuner.coarse, tuner.modes, logs)
         if posterior.exchangeable and not in_order:
             # The sampler keeps these components in order. The posterior itself has no order.
             labels = np.broadcast_to(np.arange(mixture.k), logs.shape[1:])
@@ -61,10 +64,9 @@ def sample_compiled(
     return idata, problems
 
 
-def _draw(posterior: Posterior, run: Run, map_: Callable) -> tuple[Trace, np.ndarray]:
+def _draw(tuner: Tuner, run: Run, map_: Callable) -> tuple[Trace, np.ndarray]:
     """Return the draws, and the rows that stood in for the data."""
-    tuner = Tuner(posterior, run.chains, run.draws, spawn(run.rng, 1)[0], map_)
-    plan = tuner.tune()
+    posterior, plan = tuner.posterior, tuner.tune()
     while True:
         job = Job(posterior, plan, run.tune, run.draws)
         states, rngs = tuner.starts(run.chains), spawn(run.rng, run.chains)

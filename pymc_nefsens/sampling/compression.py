@@ -36,13 +36,25 @@ def unit_means(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
     return family.link(array_math, means, p)
 
 
+def widest_gaps(posterior: Posterior, ordered: np.ndarray) -> np.ndarray:
+    """Return the places in sorted values of `u` that lie most standard deviations from the last."""
+    family, p, middles = posterior.family, posterior.p, (ordered[1:] + ordered[:-1]) / 2
+    log_scale = family.log_variance(array_math, middles, p) / 2
+    gaps = np.diff(ordered) * np.exp(log_scale + family.natural(array_math, middles, p)[2])
+    count = min(6 + 2 * posterior.k, gaps.size)
+    return 1 + np.argpartition(-gaps, count - 1)[:count]
+
+
 def cells(posterior: Posterior, size: int) -> np.ndarray:
-    """Give similar rows one number. Cells are fine where data are dense, and never wide."""
+    """Give similar rows one number. Cells are fine where data are dense, and span no wide gap."""
     rows = posterior.rows
     means, exposures = unit_means(posterior, rows), rows[T]
     kind = (rows[SIDE] + 1 + 3 * (exposures == 0)).astype(np.intp)
     levels = 1 if np.ptp(exposures) == 0 else int(size**0.5 / 2)
     parts = size // levels
+    ordered = np.sort(means)
+    clusters = np.searchsorted(np.sort(ordered[widest_gaps(posterior, ordered) - 1]), means)
+    kind += 6 * clusters
     for _ in range(3):
         key = kind
         for values, count in (means, parts), (exposures, levels):
@@ -72,8 +84,11 @@ def coarsen(posterior: Posterior, size: int) -> np.ndarray:
 class Compressor:
     """Keeps a summary of the data that is checked against the full sum, and refined if it fails."""
 
-    def __init__(self, posterior: Posterior, total_draws: int, map_: Callable) -> None:
-        self.posterior, self.map = posterior, map_
+    def __init__(
+        self, posterior: Posterior, modes: np.ndarray, total_draws: int, map_: Callable
+    ) -> None:
+        # A summary that is too low at a mode would keep the chains from ever showing its fault.
+        self.posterior, self.modes, self.map = posterior, modes, map_
         self.summary = posterior.rows
         self.sizes = [size for size in _CANDIDATES if size > 12 * posterior.k]
         cost = costs.likelihood_cost(posterior.rows, posterior.k)
@@ -84,7 +99,7 @@ class Compressor:
         """Tell whether the summary is right at some typical points, and at the extreme ones."""
         typical = np.linspace(0, points.shape[1] - 1, _CHECKS).astype(int)
         chosen = np.concatenate([typical, points.argmin(1), points.argmax(1)])
-        parameters, _ = as_parameters(self.posterior, points[:, chosen])
+        parameters, _ = as_parameters(self.posterior, np.hstack([points[:, chosen], self.modes]))
         error = log_likelihood(self.posterior, self.summary, parameters, self.map) - self._exact(
             parameters
         )
@@ -99,7 +114,7 @@ class Compressor:
         if not self.sizes:
             return self.summary
         wide = widened(terms)
-        probes = np.concatenate([points[:, points.argmin(1)], points[:, points.argmax(1)]], axis=1)
+        probes = np.hstack([points[:, points.argmin(1)], points[:, points.argmax(1)], self.modes])
         exact = np.empty(0)
         while self.sizes and self.summary is self.posterior.rows:
             size = self.sizes.pop(0)

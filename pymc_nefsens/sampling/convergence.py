@@ -1,11 +1,16 @@
 """PyMC's convergence warnings for the compiled sampler's draws, at a fraction of their cost."""
 
 import numpy as np
+from scipy.special import softmax
 
 from pymc_nefsens.diagnostics import MAX_RHAT, MIN_ESS_PER_CHAIN, mixing
+from pymc_nefsens.sampling.climbing import Peaks
 from pymc_nefsens.sampling.evaluation import in_order
+from pymc_nefsens.sampling.posterior import Posterior
+from pymc_nefsens.sampling.unvisited import Visits
 
 _QUICK_DRAWS = 2400
+_MAX_MISSED = 0.02
 _MORE = "See https://arxiv.org/abs/1903.08008 for details."
 
 
@@ -41,3 +46,19 @@ def convergence_problems(logs: np.ndarray, exchangeable: bool) -> list[str]:
             f"parameters (down to {ess.min() / chains:.0f}). Take more draws. {_MORE}"
         )
     return problems
+
+
+def mode_problems(
+    posterior: Posterior, rows: np.ndarray, modes: Peaks, logs: np.ndarray
+) -> list[str]:
+    """Return a problem if the draws missed modes that the search found. R-hat cannot see that."""
+    if softmax(modes.log_mass)[0] > 1 - _MAX_MISSED:
+        return []
+    share = Visits(posterior, rows, *logs.reshape(2, -1, posterior.k)).missed_share(modes)
+    if share <= _MAX_MISSED:
+        return []
+    return [
+        f"The chains never visited modes that hold about {share:.0%} of the posterior, so the "
+        "draws do not represent it. So many separate modes suggest that the data need more "
+        "components, or priors that lie nearer to them."
+    ]

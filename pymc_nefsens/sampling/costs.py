@@ -33,7 +33,13 @@ def draw_cost(plan: Plan, rates: np.ndarray | None = None) -> Any:
     terms, size = plan.proposal.centre.shape
     weighing = 500 + 1.5 * terms * size**2 + 2 * likelihood_cost(plan.summary, (size + 1) // 2)
     weighings = np.minimum(rates[..., 0] + rates[..., 2], 1) * (rates[..., 1] > 0)
-    return rates @ move_costs(plan) + weighings * weighing
+    return rates @ move_costs(plan) + weighings * weighing + plan.jumps * jump_cost(plan)
+
+
+def jump_cost(plan: Plan) -> float:
+    """Return the cost of a jump between modes."""
+    modes, _, k = plan.modes.tally.shape
+    return 300 + 80 * k + modes * k * (40 + 20 * k) + 3 * likelihood_cost(plan.summary, k)
 
 
 def sweep_cost(rows: np.ndarray, k: int) -> float:

@@ -51,8 +51,20 @@ def sweep(
         size = min(BLOCK, rows.shape[1] - start)
         cumulative_odds(formulas, rows, start, size, exact, state, odds)
         _allocate(rows, start, size, exact, odds, rng, tally)
+    draw_parameters(formulas, rows, tally, state, rng)
+    put_in_order(state)
 
-    top, total = -np.inf, 0.0
+
+@step
+def draw_parameters(
+    formulas: Formulas,
+    rows: np.ndarray,
+    tally: np.ndarray,
+    state: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Draw weights and means, given the tally and any censored units in its further fields."""
+    k, top, total = state.shape[1], -np.inf, 0.0
     for j in range(k):
         a, m = state[A, j] + tally[X, j], state[M, j] + tally[T, j]
         censored_units = 0.0
@@ -68,7 +80,11 @@ def sweep(
     for j in range(k):
         state[LOG_W, j] -= top + math.log(total)
 
-    for last in range(1, k):
+
+@step
+def put_in_order(state: np.ndarray) -> None:
+    """Sort the components by their means."""
+    for last in range(1, state.shape[1]):
         j = last
         while j and state[U, j] < state[U, j - 1]:
             exchange(state, 0, j, j - 1)

@@ -5,14 +5,18 @@ Rows of data have the fields `X`, `T`, `COUNT` and `SIDE`. Uncensored rows come 
 A state has one column per component, in ascending order of the mean. Its first four fields are
 the component's parameters, and the rest say which label, and so which prior, it carries now.
 The likelihood ignores labels, so moves on the parameters need cover only one of the k! modes.
+
+A tally has the shape (..., field, label), with each component's total `X`, `T` and `COUNT`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
 from pymc_nefsens.families import Family, Gamma, Normal
 from pymc_nefsens.graph.conjugate import ConjugateMixture
+from pymc_nefsens.numerics import array_math
 from pymc_nefsens.observations import AT_LEAST, AT_MOST, EXACT
 from pymc_nefsens.sampling.compiled import Formulas, pointers, step
 
@@ -42,6 +46,14 @@ class Posterior(NamedTuple):
         return not np.ptp(self.priors[:-1], axis=1).any()
 
     @property
+    def kinds(self) -> np.ndarray:
+        """A number for each label, the same for equal priors, in order of the prior means."""
+        delta, a, m, _ = self.priors
+        keys = list(zip(a / m, m, delta, strict=True))
+        numbers = {key: number for number, key in enumerate(sorted(set(keys)))}
+        return np.array([numbers[key] for key in keys])
+
+    @property
     def formulas(self) -> Formulas:
         """The family's compiled formulas."""
         return Formulas(self.p, *pointers(self.family, bool(self.rows[SIDE, -1])))
@@ -49,17 +61,17 @@ class Posterior(NamedTuple):
 
 def prepare(mixture: ConjugateMixture) -> Posterior:
     """Group tied rows, and put the data in the form that is cheapest and most exact to sum."""
-    family, p, mu0 = mixture.family, mixture.parameter, mixture.mu0
+    family, p = mixture.family, mixture.parameter
     x, t, count, side = mixture.data
     low, high = family.bounds(p)
     certain = ((side == AT_LEAST) & (x <= low * t)) | ((side == AT_MOST) & (x >= high * t))
-    rows = np.stack([x, t, np.where(certain, 0, count), side])
+    rows = np.stack([x, t, np.where(certain, 0, count), side], dtype=float)
 
     origin, scale = 0.0, 1.0
     if issubclass(family, Normal):
         # Far from the origin, x θ and M would cancel badly.
         origin, scale, p = float(np.median(x / t)), p, 1.0
-        rows[X], mu0 = (x - t * origin) / scale, (mu0 - origin) / scale
+        rows[X] = (x - t * origin) / scale
     if issubclass(family, Gamma):
         # An exponential survival is exp(x θ): the likelihood of a row with no exposure.
         rows[np.ix_([T, SIDE], (side == AT_LEAST) & (p * t == 1))] = 0
@@ -68,8 +80,23 @@ def prepare(mixture: ConjugateMixture) -> Posterior:
         totals = [*(rows[[X, T]][:, exact] @ rows[COUNT, exact]), 1, EXACT]
         rows = np.column_stack([totals, rows[:, ~exact]])
 
-    priors = np.stack([mixture.delta, mixture.m * mu0, mixture.m, np.arange(mixture.k)])
-    return Posterior(family, p, _group(rows), priors, origin, scale)
+    return with_priors(Posterior(family, p, _group(rows), np.empty(0), origin, scale), mixture)
+
+
+def with_priors(posterior: Posterior, mixture: ConjugateMixture) -> Posterior:
+    """Return the posterior for the same data under the mixture's priors."""
+    a = mixture.m * ((mixture.mu0 - posterior.origin) / posterior.scale)
+    priors = np.stack([mixture.delta, a, mixture.m, np.arange(mixture.k)], dtype=float)
+    return posterior._replace(priors=priors)
+
+
+def log_marginal(posterior: Posterior, tally: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """Return each component's factor in the probability of an allocation with this tally."""
+    family, p, (delta, a, m, _) = posterior.family, posterior.p, priors
+    x, t, count = np.moveaxis(tally, -2, 0)
+    before = family.log_normalizer(array_math, m, a / m, p) - gammaln(delta)
+    after = family.log_normalizer(array_math, m + t, (a + x) / (m + t), p) - gammaln(delta + count)
+    return before - after
 
 
 def _group(rows: np.ndarray) -> np.ndarray:

@@ -25,7 +25,6 @@ class Job(NamedTuple):
     plan: Plan
     tune: int
     draws: int
-    by_label: bool = True
 
 
 def run_chain(
@@ -39,13 +38,13 @@ def run_chain(
 
     `go_on` hears how many more draws are done, and stops the chain by returning False.
     """
-    posterior, plan, tune, draws, by_label = job
+    posterior, plan, tune, draws = job
     formulas = posterior.formulas
     out = _empty_trace(job) if out is None else out
     stride = max(1, int(_NANOSECONDS_PER_CALL / costs.draw_cost(plan)))
     for first in range(-tune, draws, stride):
         last = min(first + stride, draws)
-        advance(formulas, plan, state, rng, range(first, last), out, by_label)
+        advance(formulas, plan, state, rng, range(first, last), out)
         if go_on and not go_on(last - first):
             break
     return out

@@ -6,18 +6,21 @@ All of it is frozen before the first kept draw, so the chains are plain Markov c
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import softmax
 
 from pymc_nefsens.diagnostics import autocorrelation_time
 from pymc_nefsens.sampling import costs, evaluation, fitting
 from pymc_nefsens.sampling.chain import Plan
-from pymc_nefsens.sampling.compression import Compressor, coarsen
+from pymc_nefsens.sampling.compression import Compressor
 from pymc_nefsens.sampling.fitting import Evidence, Terms, as_proposal
 from pymc_nefsens.sampling.hamiltonian import Dynamics
+from pymc_nefsens.sampling.jumps import jumps_between
+from pymc_nefsens.sampling.modes import find_modes, search_rows
 from pymc_nefsens.sampling.posterior import DELTA, LABEL, SIDE, Posterior, U
 from pymc_nefsens.sampling.proposal import Proposal
 from pymc_nefsens.sampling.running import Job, run_here, spawn
 from pymc_nefsens.sampling.schedule import Forecast, Schedule, acceptance_rates
-from pymc_nefsens.sampling.starts import dispersed_states, spread_out
+from pymc_nefsens.sampling.starts import spread_out, states_in
 
 _MAX_ROUNDS = 6
 _ENOUGH_DRAWS = 2000
@@ -26,6 +29,9 @@ _ALWAYS_ALLOWED = 1e9  # Nanoseconds of tuning, however short the run.
 _WIDE_POINTS, _TRIED_POINTS, _MAX_CHAIN_POINTS = 2000, 400, 12_000
 # Hamiltonian moves are tried where an effective draw would take more nanoseconds than this.
 _SLOW = 5e4
+_MOST_MODES = 256
+_APART = 0.1  # Modes are apart if a sweep has less chance than this to renew the state.
+_JUMP_TIME = 0.05  # The least share of the time for jumps, where there are several modes.
 _PATH_LENGTH, _MAX_STEPS, _TARGET_ACCEPTANCE = 6.0, 128, 0.7
 
 
@@ -42,9 +48,15 @@ class Tuner:
     ) -> None:
         self.posterior, self.rng, self.map = posterior, rng, map_
         self.size, self.total_draws = 2 * posterior.k - 1, chains * draws
-        self.compressor = Compressor(posterior, self.total_draws, map_)
-        self.coarse = coarsen(posterior, 40 + 30 * posterior.k)
-        self.states = dispersed_states(posterior, self.coarse, rng)
+        self.coarse = search_rows(posterior)
+        self.modes = find_modes(posterior, self.coarse)
+        offered = self.modes.subset(slice(_MOST_MODES))
+        self.jumps = jumps_between(posterior, offered.tally, offered.log_mass)
+        self.jump_rate = 0.0
+        self.states = states_in(posterior, offered, rng)
+        centres = offered.centre.T.reshape(2, posterior.k, -1).swapaxes(1, 2)
+        centres = evaluation.as_points(evaluation.in_order(centres).swapaxes(1, 2))
+        self.compressor = Compressor(posterior, centres, self.total_draws, map_)
         self.terms = Terms(np.ones(1), np.zeros((1, self.size)), np.eye(self.size)[None])
         self.spent = 0.0
         self.schedule = Schedule(overhead=40 * posterior.k + 1.5e7 / self.total_draws)
@@ -52,7 +64,7 @@ class Tuner:
     def tune(self) -> Plan:
         """Return the plan for the kept draws."""
         rows = self.posterior.rows
-        sweeps_only = Plan(rows, rows, as_proposal(self.terms), sweeps=1.0)
+        sweeps_only = Plan(rows, rows, as_proposal(self.terms), self.jumps, sweeps=1.0)
         if self.posterior.k == 1 and not rows[SIDE, -1]:
             return sweeps_only  # Each sweep is an independent draw.
         points = self._explore(sweeps_only._replace(rows=self.coarse, summary=self.coarse))
@@ -90,31 +102,38 @@ class Tuner:
         saving = self.total_draws * forecast.cost * (0.8 - forecast.efficiency) / 2
         price = length * (forecast.cost + 240 * self.size * self.terms.weight.size**0.5) + 4e6
         too_few = self.total_draws >= _ENOUGH_DRAWS > self.total_draws * forecast.efficiency * 2
-        return saving > price or too_few or (round_ == 0 and forecast.efficiency < 0.4)
+        is_rough = forecast.efficiency < 0.4 or self.jump_rate > 0.1
+        return saving > price or too_few or (round_ == 0 and is_rough)
 
     def _run(self, plan: Plan, length: int) -> np.ndarray:
         """Move the pilots on, and return their points by coordinate, chain and draw."""
-        job = Job(self.posterior, plan, tune=0, draws=length, by_label=False)
+        return self._as_points(self._logs(plan, length))
+
+    def _as_points(self, logs: np.ndarray) -> np.ndarray:
+        ordered = logs if self.posterior.exchangeable else evaluation.in_order(logs)
+        return evaluation.as_points(np.moveaxis(ordered, -1, 1))
+
+    def _logs(self, plan: Plan, length: int) -> np.ndarray:
+        job = Job(self.posterior, plan, tune=0, draws=length)
         cost = length * costs.draw_cost(plan)
         self.spent += cost * len(self.states)
         map_ = self.map if cost > 3e5 else map
-        out = run_here(job, self.states, spawn(self.rng, len(self.states)), map_).logs
-        return evaluation.as_points(np.moveaxis(out, -1, 1))
+        return run_here(job, self.states, spawn(self.rng, len(self.states)), map_).logs
 
     def _log_density(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         labellings = self.states[:, DELTA:LABEL]
         return evaluation.log_density(self.posterior, rows, labellings, points, self.map)
 
     def _explore(self, plan: Plan) -> np.ndarray:
-        """Run the first round, and drop the pilots that end in a negligible mode."""
-        affordable = 2e6 / costs.sweep_cost(self.coarse, self.posterior.k)
-        length = int(np.clip(affordable, 40 + 9 * self.size, 10 + 8 * self.size * (self.size + 1)))
-        points = self._run(plan, length)[..., length // 4 :]
-        heights = self._log_density(self.coarse, points[..., -16:]).mean(-1)
-        # A broad mode can hold much mass at a low height, so the margin is generous.
-        kept = ~(heights < heights.max() - 12 - 2 * self.size)
-        self.states, points = self.states[kept], points[:, kept]
+        """Run the first round, which shows how well sweeps mix within and between the modes."""
+        affordable = 1.6e6 / costs.sweep_cost(self.coarse, self.posterior.k)
+        length = int(np.clip(affordable, 32 + 7 * self.size, 8 + 6 * self.size * (self.size + 1)))
+        logs = self._logs(plan, length)[:, :, 2:]
+        points = self._as_points(logs)
         self.schedule.per_sweep = _renewal_chance(points)
+        if self.jumps.weight.size > 1 and _renewal_chance(np.moveaxis(logs, -1, 1)) < _APART:
+            # The more the components overlap, the fewer jumps are accepted.
+            self.jump_rate = softmax(self.modes.log_mass) @ np.exp(-2 * self.modes.overlap) / 2
         return points
 
     def _fit(self, points: np.ndarray) -> Forecast:
@@ -141,8 +160,14 @@ class Tuner:
         else:
             proposal = as_proposal(self.terms, seen)
             acceptance = self._acceptance(proposal, summary, unseen)
-        plan = Plan(self.posterior.rows, summary, proposal, sweeps=1.0)
-        return self.schedule.choose(plan, acceptance, unseen.weights)
+        plan = Plan(self.posterior.rows, summary, proposal, self.jumps, sweeps=1.0)
+        forecast = self.schedule.choose(plan, acceptance, unseen.weights)
+        if self.jumps.weight.size == 1:
+            return forecast
+        cost = costs.jump_cost(plan)
+        rate = max(min(self.jump_rate, _SLOW / cost), _JUMP_TIME * forecast.cost / cost)
+        plan = forecast.plan._replace(jumps=rate)
+        return forecast._replace(plan=plan, cost=costs.draw_cost(plan))
 
     def _acceptance(self, proposal: Proposal, summary: np.ndarray, at: Evidence) -> np.ndarray:
         tried = evaluation.draw(proposal, _TRIED_POINTS, self.rng)
@@ -179,7 +204,7 @@ class Tuner:
             steps = int(np.clip(_PATH_LENGTH / step_size, 2, _MAX_STEPS))
             dynamics = Dynamics(cholesky, step_size, steps)
             only = forecast.plan._replace(
-                sweeps=0.0, proposals=0.0, trajectories=1.0, dynamics=dynamics
+                sweeps=0.0, jumps=0.0, proposals=0.0, trajectories=1.0, dynamics=dynamics
             )
             if length * len(self.states) * costs.draw_cost(only) > self._allowance(forecast):
                 return forecast
