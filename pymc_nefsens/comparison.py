@@ -9,8 +9,9 @@ import xarray as xr
 from arviz_stats.utils import ELPDData
 from scipy.special import logsumexp
 
+from pymc_nefsens.analysis.fit import Fit
+from pymc_nefsens.analysis.mismatch import mismatch
 from pymc_nefsens.draws import SAMPLE_DIMS, blocks, in_memory, read_model, read_posterior
-from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.graph.pointwise import unit_log_likelihood
 from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.limits import MAX_COMPARED_UNITS, require_storable
@@ -47,6 +48,11 @@ def loo(
         Its pointwise values have one entry per unit, as `arviz.compare` needs. Above ten million
         units only the totals are given.
 
+    Raises
+    ------
+    ValueError
+        If the draws are not from this model's posterior.
+
     Examples
     --------
     >>> import arviz as az, pymc_nefsens as nef
@@ -59,11 +65,13 @@ def loo(
     >>> az.compare(scores).index[0]
     'k=2'
     """
-    model = plain_model(read_model(model))
-    posterior = read_posterior(idata, model)[[rv.name for rv in model.free_RVs]]
+    fit = Fit(idata, read_model(model))
+    if foreign := mismatch(fit):
+        raise ValueError(f"There is no estimate, because {foreign}.")
+    posterior = read_posterior(idata, fit.model)[fit.free]
     per_chain = max(1, whole_number(max_draws, "max_draws", 100) // posterior.sizes["chain"])
     posterior = in_memory(posterior.thin(draw=-(-posterior.sizes["draw"] // per_chain)))
-    name, log_likelihood, counts = _by_row(posterior, model, var_name)
+    name, log_likelihood, counts = _by_row(posterior, fit.model, var_name)
 
     # A row that no draw can tell apart, such as one censored at 0, has no tail to smooth.
     informative = np.ptp(log_likelihood, axis=(0, 1)) > 1e-12

@@ -55,6 +55,21 @@ def test_a_model_with_labelled_tensors():
     np.testing.assert_allclose(result.elpd_i, exact, atol=0.02)
 
 
+def test_draws_of_another_model_get_no_score():
+    def build(**columns):
+        family = nef.families.Poisson()
+        with pm.Model() as model:
+            mu = nef.ConjugatePrior("mu", family, 1, 2, shape=2)
+            nef.Mixture("x", family, pm.Dirichlet("w", [1, 1]), mu, **columns, observed=X)
+        return model
+
+    idata = nef.sample(100, model=build(), random_seed=1, progressbar=False)
+    # Plain arrays are not stored with the draws, so only the density shows the change.
+    for columns in {"counts": COUNTS}, {"exposure": 2}:
+        with pytest.raises(ValueError, match="not from this model"):
+            nef.loo(idata, model=build(**columns))
+
+
 def test_a_row_that_says_nothing_adds_nothing():
     with_row = score([0, 3, 1, 2], censored=[1, 0, 0, 0])
     assert with_row.elpd == pytest.approx(score([3, 1, 2]).elpd)
