@@ -18,6 +18,7 @@ from pymc_nefsens.tables import expansion
 type Arrays = dict[str, np.ndarray]
 
 _DEFAULTS = {"exposure": 1, "counts": 1, "censored": 0}
+_STORE_ALL_DATA = "pymc", "nutpie", "pymc_nefsens"
 
 
 def observed_data(model: pm.Model) -> Arrays:
@@ -41,19 +42,25 @@ def require_same_data(idata: xr.DataTree, model: pm.Model) -> None:
         if name in constants:
             _require_equal(name, now, constants[name], "constant_data")
     current = observed_data(model) if observed else {}
+    # Other libraries, and users, may store only some of the data.
+    is_complete = idata["posterior"].attrs.get("inference_library") in _STORE_ALL_DATA
     for name, now in current.items():
         if name in observed:
-            _require_same_rows(model, model[name], now, observed[name], constants)
+            value = _require_same_values(model, model[name], now, observed[name])
+            if is_complete:
+                _require_no_added_column(model, model[name], value, constants)
+            if len(current) == 1:
+                _require_no_dropped_column(model, model[name], observed[name].size, constants)
         # A stored variable that the model lacks may be this one under another name.
-        elif observed.keys() <= current.keys():
+        elif is_complete and observed.keys() <= current.keys():
             _refuse(f"it observes {name!r}, which is not in idata.observed_data")
 
 
-def _require_same_rows(
-    model: pm.Model, rv: Variable, now: np.ndarray, then: np.ndarray, constants: Arrays
-) -> None:
-    """Compare one variable's observations, and look for columns that were added or dropped."""
-    value, columns = model.rvs_to_values[rv], _columns(model, rv)
+def _require_same_values(
+    model: pm.Model, rv: Variable, now: np.ndarray, then: np.ndarray
+) -> Variable:
+    """Compare one variable's observations, and return the graph of those that were stored."""
+    value = model.rvs_to_values[rv]
     if table := expansion(value):
         rows = table.inputs[0]
         # Version 0.1 stored every table by row.
@@ -63,20 +70,31 @@ def _require_same_rows(
         if model.coords.get(table.op.dim) is not None:
             now, then = np.sort(now), np.sort(then)
     _require_equal(rv.name, now, then, "observed_data")
+    return value
 
+
+def _require_no_added_column(
+    model: pm.Model, rv: Variable, value: Variable, constants: Arrays
+) -> None:
     # PyMC does not store apart the data from which the observations are computed.
-    known = {*constants, *(variable.name for variable in _data_in(model, [value]))}
-    for role, column in columns.items():
-        values = current_value(column)
+    others = [model.rvs_to_values[other] for other in model.observed_RVs if other is not rv]
+    known = {*constants, *(variable.name for variable in _data_in(model, [value, *others]))}
+    for role, column in _columns(model, rv).items():
         added = [v.name for v in _data_in(model, [column]) if v.name not in known]
-        if added and (values != _DEFAULTS[role]).any():
+        if added and (current_value(column) != _DEFAULTS[role]).any():
             _refuse(f"it has {role}={added[0]!r}, which is not in idata.constant_data")
-        # `mixture_model` names each column after its role.
-        if role in constants and role not in model.named_vars and len(model.observed_RVs) == 1:
-            stored = constants[role]
-            if role != "counts" or stored.size == then.size:
-                values = np.resize(values, stored.shape) if values.size == 1 else values
-                _require_equal(role, values, stored, "constant_data")
+
+
+def _require_no_dropped_column(model: pm.Model, rv: Variable, size: int, constants: Arrays) -> None:
+    """Compare the stored columns that `mixture_model` named after their roles."""
+    for role, column in _columns(model, rv).items():
+        if role not in constants or role in model.named_vars:
+            continue
+        now, then = current_value(column), constants[role]
+        # The counts of a table that was stored by unit have been compared with its observations.
+        if role != "counts" or then.size == size:
+            now = np.resize(now, then.shape) if now.size == 1 else now
+            _require_equal(role, now, then, "constant_data")
 
 
 def _columns(model: pm.Model, rv: Variable) -> dict[str, Variable]:

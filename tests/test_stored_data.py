@@ -16,13 +16,14 @@ COLUMNS = {"exposure": [1, 2, 1, 1], "counts": [3, 1, 2, 5], "censored": [0, 0, 
 CHANGED = {"exposure": [1, 2, 1, 3], "counts": [3, 2, 2, 5], "censored": [0, 1, 1, 0]}
 
 
-def stored(model, constants=find_constants, dtype=None):
+def stored(model, constants=find_constants, dtype=None, library="pymc"):
     groups = {"observed_data": find_observations(model), "constant_data": constants(model)}
     return xr.DataTree.from_dict(
         {
             group: xr.Dataset({name: (f"{name}_", np.array(a, dtype)) for name, a in data.items()})
             for group, data in groups.items()
         }
+        | {"posterior": xr.Dataset(attrs={"inference_library": library})}
     )
 
 
@@ -73,6 +74,17 @@ def test_a_hyperparameter_may_become_data_after_sampling():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu", 0, pm.Data("scale", 1.0)), observed=X)
     require_same_data(stored(normal(X)), model)
+
+
+def test_the_counts_of_a_table_may_be_another_variables_exposure():
+    with mixture(counts=COLUMNS["counts"]) as model:
+        nef.NEF("y", nef.families.Poisson(), model["mu"][0], model["counts"], observed=X)
+    require_same_data(stored(model), model)
+
+
+def test_another_library_may_store_only_some_of_the_data():
+    require_same_data(stored(normal(X), library="cmdstanpy"), normal(X, z=[2]))
+    require_same_data(stored(mixture(), library=None), mixture(exposure=COLUMNS["exposure"]))
 
 
 def test_an_observed_variable_is_added():

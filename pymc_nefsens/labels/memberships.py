@@ -92,8 +92,8 @@ def membership(
     log_terms: Callable[[Values], np.ndarray] = terms.log_terms
     if x is None:
         shape, dims = terms.row_shape, terms.row_dims
-        if table := expansion(model.rvs_to_values[model[terms.name]]):
-            dims = [table.op.dim or f"{terms.name}_row"]
+        if (table := expansion(model.rvs_to_values[model[terms.name]])) and table.op.dim:
+            dims = [table.op.dim]
         coords = {dim: list(model.coords[dim]) for dim in dims if model.coords.get(dim) is not None}
     else:
         columns = _read_rows(terms, x, exposure, censored)
