@@ -101,7 +101,8 @@ def _operation(node: Apply) -> Callable[..., list]:
     def perform(*inputs: Any) -> list:
         if isinstance(node.op, Elemwise) and len(inputs) > 1:
             # PyTensor refuses to broadcast an axis whose length of 1 was lost in vectorising.
-            inputs = np.broadcast_arrays(*inputs)
+            shape = np.broadcast(*inputs).shape
+            inputs = tuple(np.broadcast_to(value, shape) for value in inputs)
         storage: list[list] = [[None] for _ in node.outputs]
         node.op.perform(node, list(inputs), storage)
         return [cell[0] for cell in storage]
