@@ -25,6 +25,7 @@ type Use = tuple[Variable, Variable]
 _MAKE_IT_DATA = "To vary a number in it, make that number a pm.Data."
 _FIXED_ARGUMENTS = {
     ("Wishart", "nu"): "PyMC takes it as a whole number, which has no derivative.",
+    ("ICAR", "zero_sum_stdev"): "It only sets how closely the values sum to 0.",
     ("Interpolated", "pdf_points"): "It is a prior that is given as a table.",
 }
 # The powers that convert between a variance, a precision and a standard deviation.

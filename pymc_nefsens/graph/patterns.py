@@ -61,7 +61,7 @@ def solve(
     found: dict[Variable, Variable] = {}
     results: dict[Variable, Variable] = {}
     # Parts of a template that Python may have worked out before PyTensor saw them.
-    folded: list[tuple[Variable, Variable]] = []
+    folded: list[tuple[Variable, Variable, tuple[Apply, ...]]] = []
 
     def is_literal(variable: Variable) -> bool:
         return isinstance(variable, Constant) and variable not in named
@@ -76,7 +76,7 @@ def solve(
             are_literals = is_literal(first) and is_literal(target)
             return first is target or (are_literals and _close(first.data, target.data))
         if is_literal(target):
-            folded.append((template, target))
+            folded.append((template, target, moves))
             return True
         if target in named or target.owner is None or template.owner is None:
             return False
@@ -87,9 +87,16 @@ def solve(
             matches(*pair, moves) for pair in zip(ours, theirs, strict=True)
         )
 
-    if not all(map(matches, templates, targets)) or len(found) < len(unknowns):
+    if not all(map(matches, templates, targets)):
         return None
-    for template, target in folded:
+    for template, target, moves in folded:
+        # Of a Beta's `sigma`, only the square is left.
+        base = template.owner.inputs[0] if operation(template) in ("Pow", "Sqr") else None
+        if base in unknowns and base not in found:
+            matches(base, pt.constant(np.sqrt(abs(target.data), dtype=float)), moves)
+    if len(found) < len(unknowns):
+        return None
+    for template, target, _ in folded:
         values = {unknown: found[unknown] for unknown in found.keys() & ancestors([template])}
         if not all(map(is_literal, values.values())):
             return None

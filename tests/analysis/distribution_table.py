@@ -33,7 +33,7 @@ class Case:
 
     def __str__(self):
         library = "dims." if self.distribution.__module__.startswith("pymc.dims") else ""
-        names = [f"{n}{'[]' * np.ndim(v)}" for n, v in (self.lost or self.numbers).items()]
+        names = self.lost or [f"{n}{'[]' * np.ndim(v)}" for n, v in self.numbers.items()]
         return "-".join([library + self.distribution.__name__, *names])
 
 
@@ -252,6 +252,16 @@ OTHERS = [
         [[1, 0, 2, 1], [0, 1, -1, 2]],
         kronecker,
         {"mu": np.zeros(4), "sigma": 1, "covs[0]": COV, "covs[1]": 2 * COV},
+    ),
+    *(
+        Case(
+            pm.KroneckerNormal,
+            {"mu": np.zeros(4), "sigma": 1, "covs[0]": CHOL @ CHOL.T, "covs[1]": CHOL @ CHOL.T},
+            [[1, 0, 2, 1], [0, 1, -1, 2]],
+            kronecker,
+            {"mu": np.zeros(4), "sigma": 1, name: [factor, factor]},
+        )
+        for name, factor in [("chols", CHOL), ("evds", tuple(np.linalg.eigh(CHOL @ CHOL.T)))]
     ),
     case(pm.CAR, SERIES, {"W": PATH}, mu=np.zeros(3), alpha=0.5, tau=1),
     case(pm.ICAR, ZERO_SUM, {"W": PATH}, sigma=1),

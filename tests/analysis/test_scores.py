@@ -100,8 +100,8 @@ def test_each_name_means_that_argument_of_the_constructor(case):
     )
     draws = {"v": np.array(case.points, model["v"].dtype)}
     assert_names_mean_what_they_say(model, case.build, case.numbers, draws, case in SCORED)
-    unreachable = Catalogue(model).parts.unreachable
-    assert set(unreachable) <= {"v.nu" if case.distribution is pm.Wishart else "v"}
+    listed = {pm.Wishart: "v.nu", pm.ICAR: "v.zero_sum_stdev", pm.CustomDist: "v"}
+    assert set(Catalogue(model).parts.unreachable) <= {listed.get(case.distribution)}
 
 
 def test_no_distribution_is_missing_from_the_table():
@@ -135,6 +135,10 @@ def test_no_distribution_is_missing_from_the_table():
         (pm.Gamma, "sigma", {"mu": np.array([1.5, 2])}, [[0.5, 2], [1, 3]]),
         (pm.InverseGamma, "mu", {"sigma": 0.7}, [0.5, 2]),
         (pm.Beta, "mu", {"nu": 12}, [0.2, 0.6]),
+        (pm.Beta, "mu", {"sigma": 0.1}, [0.2, 0.6]),
+        (pm.Beta, "mu", {"sigma": np.array([0.1, 0.2])}, [[0.2, 0.6], [0.5, 0.3]]),
+        (pmd.Beta, "mu", {"sigma": 0.1}, [0.2, 0.6]),
+        (pmd.Gamma, "mu", {"sigma": 0.7}, [0.5, 2]),
         (pm.Beta, "nu", {"mu": 0.3}, [0.2, 0.6]),
         (pm.Beta, "sigma", {"mu": 0.45}, [0.2, 0.6]),
         (pm.Wald, "mu", {"phi": 2.5, "alpha": 0.1}, [0.5, 2]),
@@ -173,8 +177,8 @@ def odds(n, mean):
             {"v.sigma": 2},
         ),
         (lambda x: pm.Exponential("v", scale=2 / pt.constant(4.0)), {"v.scale": 0.5}),
-        (lambda x: pm.Beta("v", 0.3 * x, 0.6 * x), {}),
-        (lambda x: pm.Wald("v", mu=2, lam=3 * x, alpha=x), {"v.mu": 2}),
+        (lambda x: pm.Beta("v", 0.3 * x, 0.6 * x), {"v.alpha.factor": 0.3, "v.beta.factor": 0.6}),
+        (lambda x: pm.Wald("v", mu=2, lam=3 * x, alpha=x), {"v.mu": 2, "v.lam.factor": 3}),
         (
             lambda x: pm.Categorical("v", p=pt.special.softmax(np.zeros((2, 2)), axis=0)[:1]),
             {"v.p[0, 0]": 0.5, "v.p[0, 1]": 0.5},
