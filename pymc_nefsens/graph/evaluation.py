@@ -12,6 +12,7 @@ from pymc.pytensorf import resolve_shapes
 from pytensor.graph import Apply, Variable, ancestors
 from pytensor.graph.traversal import toposort
 
+from pymc_nefsens.graph.precision import double_type, in_double
 from pymc_nefsens.graph.program import Program
 from pymc_nefsens.graph.rewriting import simplified, vectorized
 
@@ -46,7 +47,8 @@ def over_draws(
     `draws` maps the names of free variables to arrays with one leading draw axis, and every
     result has that axis too. A transformed value variable in the graph is looked up there by its
     own name. Observed variables stand for their data. `values` are those of `inputs`, and are the
-    same for all draws. A parameter outside its domain gives a log-density of -inf.
+    same for all draws. A parameter outside its domain gives a log-density of -inf. A model in
+    single precision is evaluated in double.
     """
     observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
     drawn = [*model.free_RVs, *model.value_vars]
@@ -57,16 +59,20 @@ def over_draws(
     leaves = {variable: variable.type() for variable in [*drawn, *inputs]}
     data = {rv: rv.type.filter_variable(value) for rv, value in observed.items() if rv in used}
     graphs = simplified(replaced(outputs, data | leaves))
+    if any(variable.dtype == "float32" for variable in model.free_RVs):
+        doubles = {leaf: double_type(leaf)() for leaf in leaves.values()}
+        graphs = in_double(graphs, doubles)
+        leaves = {variable: doubles[leaf] for variable, leaf in leaves.items()}
     batched = {
-        leaves[variable]: pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape))
-        for variable in drawn
+        leaf: pt.tensor(dtype=leaf.dtype, shape=(None, *leaf.type.shape))
+        for leaf in (leaves[variable] for variable in drawn)
     }
     unbatched = [leaves[variable] for variable in inputs]
     program = Program(list(batched.values()), unbatched, vectorized(graphs, batched))
 
     def evaluate(draws: Mapping[str, np.ndarray], *values: Any) -> list[np.ndarray]:
         size = len(next(iter(draws.values()))) if draws else 1
-        fixed = [np.asarray(x, v.dtype) for x, v in zip(values, inputs, strict=True)]
+        fixed = [np.asarray(x, v.dtype) for x, v in zip(values, unbatched, strict=True)]
         results = program([draws[name] for name in names], fixed)
         return [r if len(r) > 1 else np.broadcast_to(r, (size, *r.shape[1:])) for r in results]
 

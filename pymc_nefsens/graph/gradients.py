@@ -54,7 +54,8 @@ def on_unconstrained_scale(model: pm.Model, name: str, prior: Variable) -> Varia
     op, inputs = prior.owner.op, prior.owner.inputs
 
     def where_it_agrees(back: Variable) -> Variable:
-        return pt.isclose(back, rv, rtol=1e-6, atol=1e-300)
+        rtol, atol = (1e-4, 1e-37) if rv.dtype == "float32" else (1e-6, 1e-300)
+        return pt.isclose(back, rv, rtol=rtol, atol=atol)
 
     if law(op) == "ConjugatePrior" and transform in ("log", "interval"):
         m, mu0, p = op.dist_params(prior.owner)

@@ -214,6 +214,7 @@ def test_variables_made_with_pymc_dims():
         ("factor", "weights", "value", "counts"),
         ("derived", "rows", "event", "densities"),
         ("C(g, Sum)", "1|g", "2_mu", "a::b [c]"),
+        ("y.obs", "$w_$", "in $ per $^", "1|g_sigma"),
     ],
 )
 def test_any_name_is_a_name(names):
