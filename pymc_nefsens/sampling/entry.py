@@ -132,9 +132,11 @@ def _sample_any(
 ) -> tuple[xr.DataTree, list[str]]:
     """Return the draws of `pm.sample`, and any convergence problems."""
     unasked = []
-    if relabel and (asked := options.get("var_names")) is not None and may_need_relabeling(model):
-        # Relabelling needs all the free variables.
-        unasked = [rv.name for rv in model.free_RVs if rv.name not in asked]
+    if (asked := options.get("var_names")) is not None:
+        asked = [asked] if isinstance(asked, str) else list(asked)
+        if relabel and may_need_relabeling(model):
+            # Relabelling needs all the free variables.
+            unasked = [rv.name for rv in model.free_RVs if rv.name not in asked]
         options = options | {"var_names": [*asked, *unasked]}
     idata, problems = sample_with_pymc(model, **options), []
     if relabel:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
 from pymc.stats.convergence import run_convergence_checks, warn_divergences
 
@@ -14,7 +15,8 @@ from pymc_nefsens.graph.evaluation import free_shapes
 from pymc_nefsens.limits import require_storable
 from pymc_nefsens.sampling.failures import keeping_draws
 
-_EXTREME = 20  # Beyond this logit, a probability has lost half the digits of its complement.
+# Beyond this logit, a probability has lost half the digits of its complement.
+_EXTREME = {"float64": 20, "float32": 8}
 
 
 def sample_with_pymc(
@@ -24,8 +26,7 @@ def sample_with_pymc(
     require_storable(
         chains, draws, sum(int(np.prod(shape)) for shape in free_shapes(model).values())
     )
-    if not options.get("return_inferencedata", True):
-        raise ValueError("nef.sample returns a DataTree, so return_inferencedata must be True.")
+    _require_result(model, options)
     asked = options.pop("idata_kwargs", None) or {}
     options |= {
         "draws": draws,
@@ -64,6 +65,23 @@ def without_variables(idata: xr.DataTree, model: pm.Model, names: list[str]) -> 
     return xr.DataTree.from_dict(groups)
 
 
+def _require_result(model: pm.Model, options: dict[str, Any]) -> None:
+    """Refuse now what `pm.sample` would sample in full and then fail to return."""
+    if not options.get("return_inferencedata", True):
+        raise ValueError("nef.sample returns a DataTree, so return_inferencedata must be True.")
+    known = [variable.name for variable in [*model.unobserved_RVs, *model.value_vars]]
+    names = options.get("var_names")
+    if unknown := [name for name in names or () if name not in known]:
+        raise ValueError(f"var_names has {unknown}, which the model does not sample or compute.")
+    for name in names or model.named_vars_to_dims:
+        dims = model.named_vars_to_dims.get(name, ())
+        for dim, size in zip(dims, model[name].type.shape if dims else (), strict=False):
+            if (labels := model.coords.get(dim)) is not None and size not in (None, len(labels)):
+                raise ValueError(
+                    f"{name!r} has {size} entries along {dim!r}, which has {len(labels)} labels."
+                )
+
+
 def _set_transformed_aside(idata: xr.DataTree, model: pm.Model) -> xr.DataTree:
     """Keep transformed values only for variables with draws that may have rounded onto an edge."""
     groups = idata.to_dict()
@@ -72,7 +90,8 @@ def _set_transformed_aside(idata: xr.DataTree, model: pm.Model) -> xr.DataTree:
     names = [value.name for value in model.value_vars if value.name not in model.named_vars]
     for group in {"/posterior", "/warmup_posterior"} & groups.keys():
         groups[group] = groups[group].drop_vars(names, errors="ignore")
-    extreme = [name for name in names if name in stored and (abs(stored[name]) > _EXTREME).any()]
+    limit = _EXTREME[pytensor.config.floatX]
+    extreme = [name for name in names if name in stored and (abs(stored[name]) > limit).any()]
     if extreme:
         groups["/unconstrained_posterior"] = stored[extreme]
     return xr.DataTree.from_dict(groups)

@@ -258,6 +258,13 @@ def test_compiled_draws_survive_a_faulty_deterministic(shape, caplog):
     assert "Computing the Deterministics did not finish" in caplog.text
 
 
+def test_dims_that_pymc_could_not_store_are_refused_before_sampling():
+    with by_hand("scaled") as model:
+        pm.Deterministic("faulty", model["rate"][0] * np.ones(3), dims="kind")
+    with pytest.raises(ValueError, match="'faulty' has 3 entries along 'kind'"):
+        fit(model)
+
+
 def test_short_runs_warn(caplog):
     fit(counts_model(), 20)
     assert "too small to check convergence" in caplog.text
@@ -271,6 +278,7 @@ def test_short_runs_warn(caplog):
         ({"tune": -1}, "tune must be"),
         ({"draws": 10**9}, "above the limit"),
         ({"return_inferencedata": False}, "must be True"),
+        ({"var_names": "mean"}, r"var_names has \['mean'\]"),
         ({"executor": 4}, "executor must be"),
     ],
 )
