@@ -30,6 +30,8 @@ class Boundary(NamedTuple):
     distance: Variable
     #: The share of the prior's density that ends at the bound.
     share: Variable
+    #: That share's density at the bound, over the prior's density at the variable.
+    ratio: Variable
     sources: list[Source]
 
 
@@ -96,7 +98,7 @@ def find_edges(
     for argument in bounds:
         bound = rebuilder.expression_of(argument)
         edges.bounds.append((argument.kind, bound))
-        if reason := _refusal(argument, variable, prior is not None, free, components):
+        if reason := _refusal(argument, variable, free, components):
             edges.refusals |= {source.name: reason for source in movers[argument]}
         elif prior is not None:
             component = components[argument.node]
@@ -125,16 +127,16 @@ def find_edges(
 
 
 def _refusal(
-    bound: Argument, variable: Variable, is_prior: bool, free: set[Variable], components: dict
+    bound: Argument, variable: Variable, free: set[Variable], components: dict
 ) -> str | None:
     """Return the reason, if any, why a bound has no derivative."""
     if bound.kind is Kind.ATOM:
         cause = "is a censoring limit, which holds probability of its own"
     elif not variable.dtype.startswith("float"):
         cause = "is discrete, so that the posterior moves in jumps"
-    elif is_prior and bound.node not in components:
+    elif variable in free and bound.node not in components:
         cause = "belongs to an inner distribution, whose values the draws do not show"
-    elif not is_prior and not upstream([bound.given], free).isdisjoint(free):
+    elif variable not in free and not upstream([bound.given], free).isdisjoint(free):
         cause = "is random, so that the data cut off the posterior at a point that moves"
     else:
         return None
@@ -167,12 +169,13 @@ def _boundary(
     distribution, value, share = component
     inputs, is_upper = distribution.owner.inputs, argument.kind is Kind.UPPER
     bound, _ = pt.broadcast_arrays(inputs[argument.position], share)
-    # No probability crosses a bound at which the density is 0, as a Triangular's is.
-    has_density = ~pt.isinf(log_density_graph(model, distribution, bound))
+    there, here = (log_density_graph(model, distribution, point) for point in (bound, value))
+    counts = share > 0
     if law(distribution.owner.op) == "Truncated" and argument.position < len(inputs) - 2:
         # Where the base distribution ends at the truncation, that bound is counted only once.
-        has_density &= pt.neq(bound, inputs[-1 if is_upper else -2])
-    return Boundary(bound - value if is_upper else value - bound, share * has_density, sources)
+        counts &= pt.neq(bound, inputs[-1 if is_upper else -2])
+    ratio = pt.where(counts, share * pt.exp(there - here), 0)
+    return Boundary(bound - value if is_upper else value - bound, share, ratio, sources)
 
 
 def _exclusions(

@@ -144,9 +144,9 @@ def boundary_scores(
         for boundary, window in zip(term.edges.boundaries, windows, strict=True):
             if source not in boundary.sources:
                 continue
-            # This one-sided kernel is exact for a density that is linear within the window.
+            # The ratio takes out the prior's shape, and the kernel is exact if the rest is linear.
             u = boundary.distance / window
-            kernel = pt.where((u >= 0) & (u < 1), boundary.share * (4 - 6 * u) / window, 0)
+            kernel = pt.where((u >= 0) & (u < 1), boundary.ratio * (4 - 6 * u) / window, 0)
             if by_element:
                 each = kernel * _speed(boundary, source, pt.ones_like(source.placeholder))
                 total += each.sum(tuple(range(term.batch_ndim, each.ndim)))
