@@ -4,7 +4,7 @@ A wide window is precise, but smooths over what changes within it, such as an ex
 influence function. Each quantity takes the widest window that no narrower one contradicts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def window_widths(fit: Fit, catalogue: Catalogue, term: Term) -> list[np.ndarray
 
 
 def _widths(distance: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    low, median, high, *holding = _quantiles(distance, weights, [0.25, 0.5, 0.75, *shares])
+    low, median, high, *holding = quantiles(distance, weights, [0.25, 0.5, 0.75, *shares])
     with np.errstate(invalid="ignore"):
         # Where the posterior is far from the bound, the window must not reach out to it.
         reach = np.maximum(2 * (high - low), median)
@@ -48,7 +48,7 @@ def _widths(distance: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np
     return np.where(widths > 0, widths, np.inf)
 
 
-def _quantiles(values: np.ndarray, weights: np.ndarray, probs: list[float]) -> np.ndarray:
+def quantiles(values: np.ndarray, weights: np.ndarray, probs: Iterable[float]) -> np.ndarray:
     """Return weighted quantiles along the first axis. NumPy's refuses weights that are all 0."""
     order = np.argsort(values, axis=0)
     values, below = np.take_along_axis(values, order, 0), np.take_along_axis(weights, order, 0)

@@ -9,6 +9,7 @@ from numbers import Real
 
 import numpy as np
 
+from pymc_nefsens.analysis.boundary import quantiles
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.information import exact_information
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
@@ -152,14 +153,17 @@ def _numerical(
                     fit.model, term, source, direction, {term.name: own}, values, parents
                 )
             )
-            variance = _variance(slopes) if weights is None else _integral(logp, slopes, weights)
+            if weights is None:
+                variance = _variance(slopes)
+            else:
+                variance = _integral(logp, slopes, weights, is_discrete=own.dtype.kind != "f")
             variance /= sharers(place)
             if source in term.bound_sources:
                 point = {name: one[None] for name, one in (parents | {term.name: own[0]}).items()}
                 speeds = scores.bound_speeds(fit.model, term, source, direction, point, values)
-                of_bound = (speeds.ravel() / (_spread(own) if weights is None else np.nan)) ** 2
+                of_bound = (speeds.ravel() / _spread(own, logp, weights)) ** 2
                 is_bound = source.name in term.edges.only_bounds
-                variance = of_bound if is_bound else np.maximum(variance, of_bound)
+                variance = np.maximum(0 if is_bound else np.nan_to_num(variance), of_bound)
             found.append(variance)
     if not variances[places[0]]:
         return unknown
@@ -212,8 +216,17 @@ def _grid(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centre + (high - low) * np.sinh(t).reshape(column), np.cosh(t)
 
 
-def _spread(draws: np.ndarray) -> np.ndarray:
-    return summarise(draws.reshape(len(draws), -1).T.astype(float)).spread
+def _spread(points: np.ndarray, logp: np.ndarray, spacing: np.ndarray | None) -> np.ndarray:
+    """Return the spread of each element of a prior, from its draws or else on a grid."""
+    points = points.reshape(len(points), -1).astype(float)
+    if spacing is not None:
+        points = quantiles(points, _mass(logp, spacing), (np.arange(1000) + 0.5) / 1000)
+    return summarise(points.T).spread
+
+
+def _mass(logp: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    logp = np.where(np.isfinite(logp), logp, -np.inf)
+    return np.exp(logp - logp.max(0)) * spacing[:, None]
 
 
 def _variance(slopes: np.ndarray) -> np.ndarray:
@@ -226,11 +239,11 @@ def _variance(slopes: np.ndarray) -> np.ndarray:
     return np.where((finite.mean(0) > 0.999) & is_seen, variance, np.nan)
 
 
-def _integral(logp: np.ndarray, slopes: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+def _integral(
+    logp: np.ndarray, slopes: np.ndarray, spacing: np.ndarray, is_discrete: bool
+) -> np.ndarray:
     """Return the variance of the scores on a grid, if the grid holds and resolves the prior."""
-    inside = np.isfinite(logp)
-    logp, slopes = np.where(inside, logp, -np.inf), np.where(inside, slopes, 0)
-    mass = np.exp(logp - logp.max(0)) * spacing[:, None]
+    mass, slopes = _mass(logp, spacing), np.where(np.isfinite(logp), slopes, 0)
 
     def variance(points: slice) -> np.ndarray:
         shares, values = mass[points] / mass[points].sum(0), slopes[points]
@@ -238,4 +251,5 @@ def _integral(logp: np.ndarray, slopes: np.ndarray, spacing: np.ndarray) -> np.n
 
     even, odd = variance(slice(0, None, 2)), variance(slice(1, None, 2))
     is_proper = mass[0] + mass[-1] < 1e-6 * mass.sum(0)
-    return np.where(is_proper & np.isclose(even, odd, rtol=0.2, atol=0), (even + odd) / 2, np.nan)
+    is_resolved = is_discrete | np.isclose(even, odd, rtol=0.2, atol=0)
+    return np.where(is_proper & is_resolved, variance(slice(None)), np.nan)

@@ -10,13 +10,14 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.gradient import grad, pushforward
 from pytensor.graph import Variable
+from pytensor.scan.op import Scan
 
 from pymc_nefsens.graph.edges import Boundary, Exclusion
-from pymc_nefsens.graph.evaluation import over_draws, remembered, shapes_of
+from pymc_nefsens.graph.evaluation import free_shapes, over_draws, remembered, shapes_of
 from pymc_nefsens.graph.gradients import gradients, on_unconstrained_scale
 from pymc_nefsens.graph.rebuilding import Rebuilder
 from pymc_nefsens.graph.signatures import law
-from pymc_nefsens.graph.smoothness import has_moving_edge
+from pymc_nefsens.graph.smoothness import has_moving_edge, upstream
 from pymc_nefsens.graph.sources import Source, spread_over, spread_shape
 from pymc_nefsens.graph.terms import Parametrised, Term
 
@@ -204,17 +205,27 @@ def prior_draws(
     model: pm.Model, term: Term, parents: Mapping[str, np.ndarray], size: int, seed: int
 ) -> np.ndarray:
     """Draw from a prior, given one value of each parent. Raises NotImplementedError if it can't."""
+    # A larger Truncated takes its shape from the variable itself.
+    given = {**parents, term.name: np.zeros(free_shapes(model)[term.name])}
 
     def build() -> tuple[Callable, list]:
         many = change_dist_size(model.named_vars[term.name], (size,), expand=True)
+        if any(map(_draws_by_rejection, upstream([many], model.basic_RVs) - set(model.basic_RVs))):
+            raise NotImplementedError("PyMC would keep up to 10,000 attempts at each draw.")
         rebuilder = Rebuilder(model, {})
-        inputs = [model.named_vars[name] for name in parents]
+        inputs = [model.named_vars[name] for name in given]
         return over_draws(model, [rebuilder.distribution(many, {})], inputs), rebuilder.generators
 
     function, generators = remembered(model, (term, "prior draws", size), build)
     for stream, generator in enumerate(generators):
         generator.set_value(np.random.default_rng([seed, stream]))
-    return function({}, *parents.values())[0][0]
+    return function({}, *given.values())[0][0]
+
+
+def _draws_by_rejection(variable: Variable) -> bool:
+    if variable.owner is None or law(op := variable.owner.op) != "Truncated":
+        return False
+    return any(isinstance(node.op, Scan) for node in op.fgraph.toposort())
 
 
 class Elements(NamedTuple):

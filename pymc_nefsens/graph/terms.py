@@ -151,7 +151,9 @@ def _term(
     else:
         values = {a: source.placeholder for source in sources for a in source.arguments}
         distribution = rebuilder.distribution(variable, values)
-        logp = log_density_graph(model, distribution, variable)
+        # The large terms of a sharp density would not cancel in single precision.
+        value = variable.astype("float64") if variable.dtype == "float32" else variable
+        logp = log_density_graph(model, distribution, value)
         # One with a marginalised parent has only a density, as a Potential has.
         prior = distribution if variable in model.free_RVs and is_distribution(variable) else None
     logp = with_true_gradients(logp, rebuilder.random)

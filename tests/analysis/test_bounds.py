@@ -2,13 +2,14 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions import transforms
 from scipy import stats
 
 import pymc_nefsens as nef
-from tests.analysis.exact_posteriors import SIZE, assert_derivative, pick, posterior, step_of
+from tests.analysis.exact_posteriors import SIZE, assert_derivative, pick, posterior, slope, step_of
 
 RNG = np.random.default_rng
 LEVELS = (np.arange(20_000) + 0.5) / 20_000
@@ -146,6 +147,55 @@ def test_a_bound_of_the_likelihood_needs_no_boundary_term():
         idata = posterior(x=RNG(0).choice(grid, SIZE, p=mass(0.5)))
         sens = nef.sensitivity(idata, hyperparameters="c")
     assert_derivative(sens, "x", "c", (mass(0.501) - mass(0.499)) @ grid / 0.002, 0.01)
+
+
+def test_a_prior_that_is_steep_at_its_bound():
+    """The density falls to a tenth within the window."""
+    law, lower = stats.gamma(0.3), 1e-4
+    x = law.isf(RNG(0).random((4, 25_000)) * law.sf(lower))
+    with pm.Model():
+        pm.Truncated("x", pm.Gamma.dist(0.3, 1), lower=lower)
+        sens = nef.sensitivity(posterior(x=x), hyperparameters="x.lower")
+    exact = slope(lambda b: 0.3 * stats.gamma(1.3).sf(b) / law.sf(b), lower)
+    assert_derivative(sens, "x", "x.lower", exact, 0.025 * exact)
+
+
+def test_what_changes_close_to_the_bound_gets_a_narrower_window():
+    """The 99% quantile is 0.99 upper, and the chance to exceed 1.96 is 1 - 1.96 / upper."""
+    idata = posterior(x=RNG(0).uniform(0, 2, (4, 25_000)))
+    with pm.Model():
+        pm.Uniform("x", 0, 2)
+        tail = nef.sensitivity(idata, stat="quantile", prob=0.99)
+        event = nef.sensitivity(idata, quantities={"above": lambda p: p["x"] > 1.96})
+    assert_derivative(tail, "x", "x.upper", 0.99, 0.15)
+    assert_derivative(event, "above", "x.upper", 0.49, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("base", "law"),
+    [(pm.Gamma.dist(2, 1), stats.gamma(2)), (pm.Wald.dist(1, 1), stats.invgauss(1))],
+    ids=["by inversion", "by rejection"],
+)
+def test_the_step_is_the_spread_of_the_truncated_prior(base, law):
+    x = law.isf(LEVELS * law.sf(8))
+    with pm.Model():
+        pm.Truncated("x", base, lower=8, shape=2)
+        sens = nef.sensitivity(
+            posterior(x=RNG(0).choice(x, (2, 200, 2))), hyperparameters="x.lower"
+        )
+    spread = np.ptp(np.quantile(x, [0.025, 0.975])) / 3.92
+    assert step_of(sens, "x.lower") == pytest.approx(spread, rel=0.02)
+
+
+def test_single_precision():
+    """Some draws round onto the bound. The mean is lower + sigma √(2/π)."""
+    x = (1000 + abs(RNG(0).normal(0, 0.1, SIZE))).astype("float32")
+    with pytensor.config.change_flags(floatX="float32"), pm.Model():
+        pm.TruncatedNormal("x", c := pm.Data("c", 1000.0), 0.1, lower=c)
+        sens = nef.sensitivity(posterior(x=x))
+    assert (x == 1000).any()
+    assert_derivative(sens, "x", "c", 1, 0.05)
+    assert_derivative(sens, "x", "x.sigma", (2 / np.pi) ** 0.5, 0.05)
 
 
 def test_a_distant_bound_is_robust():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
@@ -10,6 +11,8 @@ import pymc_nefsens as nef
 from tests.analysis.exact_posteriors import pick, posterior, rate_draws, rate_law, step_of
 
 RNG = np.random.default_rng
+# A step comes from the prior, so many of these tests make their draws up.
+pytestmark = pytest.mark.filterwarnings("ignore:Every row is unreliable")
 
 
 def step_by_quadrature(law, at):
@@ -207,3 +210,23 @@ def test_extreme_shapes_and_probabilities():
     assert step_of(sens, "p.beta") == pytest.approx(1e18 / 2**0.5)
     assert step_of(sens, "z.p[0]") == pytest.approx(1e-4)
     assert np.isnan(step_of(sens, "hit.logit_p"))
+
+
+def test_a_sharp_prior_in_single_precision():
+    """A Gamma of shape 1e8 is a normal, and its log-density is a sum of terms near 1e9."""
+    with pytensor.config.change_flags(floatX="float32"), pm.Model():
+        pm.Gamma("v", mu=1e4, sigma=pm.Data("s", 1.0))
+        idata = posterior(v=RNG(0).gamma(1e8, 1e-4, (4, 1000)).astype("float32"))
+        sens = nef.sensitivity(idata, hyperparameters="s", stat="sd")
+    assert step_of(sens, "s") == pytest.approx(0.5**0.5, rel=0.03)
+    assert pick(sens, "derivative", "v", "s") == pytest.approx(1, abs=0.1)
+
+
+def test_a_truncated_count():
+    """The score is k / mu less a constant."""
+    k = np.arange(1, 60)
+    mass = stats.poisson(3).pmf(k) / stats.poisson(3).sf(0)
+    with pm.Model():
+        pm.Truncated("v", pm.Poisson.dist(3), lower=1, shape=2)
+        sens = nef.sensitivity(posterior(v=RNG(0).choice(k, (2, 200, 2), p=mass)))
+    assert step_of(sens, "v.mu") == pytest.approx(3 / np.cov(k, aweights=mass, ddof=0) ** 0.5)
