@@ -23,6 +23,8 @@ _ARITHMETIC = (
     *("DimShuffle", "Cast", "Identity", "ViewOp", "Alloc", "Second", "SpecifyShape"),
     *("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"),
 )
+# A longer expression comes from a loop, in which one typed number has become many.
+_MOST_OPERATIONS = 50
 
 
 def coefficients(
@@ -35,6 +37,8 @@ def coefficients(
     parts = operands_of([graph], random)
     computed = [v for v in parts if v.owner and v not in random]
     if parts.isdisjoint(random) or any(operation(v) not in _ARITHMETIC for v in computed):
+        return {}
+    if len(computed) > _MOST_OPERATIONS:
         return {}
     uses = {use for use in numbers_in([graph], random) if not converts(*use)}
     by_role: dict[str, list[Variable]] = defaultdict(list)

@@ -216,6 +216,7 @@ def process(a):
     [
         (lambda a: pm.HalfNormal("v", a**3), {"v.sigma"}),
         (lambda a: pm.HalfNormal("v", pt.maximum(2 * a, 0.1)), {"v.sigma"}),
+        (lambda a: pm.Poisson("v", sum(0.9 * a for _ in range(30))), {"v.mu"}),
         (lambda a: pm.Dirichlet("v", a * DOSE), {"v.a"}),
         (lambda a: pm.Bernoulli("v", pm.math.invprobit(a)), {"v.p"}),
         (lambda a: pm.CustomDist("v", a, dist=lambda a, size: pm.Normal.dist(a, 2)), {"v"}),
