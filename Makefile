@@ -3,10 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test lint docs notebooks
 
-demo: .venv/.installed .venv/.fresh-cache
+demo: .venv/.installed
 	$(BIN)/python -m pymc_nefsens
 
-test: .venv/.developer .venv/.fresh-cache
+test: .venv/.developer
 	$(BIN)/pytest -n 2
 
 lint: .venv/.developer
@@ -17,7 +17,7 @@ lint: .venv/.developer
 docs: .venv/.developer
 	$(BIN)/sphinx-build -q -W --keep-going docs build/site
 
-notebooks: .venv/.developer .venv/.fresh-cache
+notebooks: .venv/.developer
 	$(BIN)/jupyter-execute notebooks/*.ipynb
 
 $(BIN)/python:
@@ -30,8 +30,3 @@ $(BIN)/python:
 .venv/.developer: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint,docs]"
 	touch $@ .venv/.installed
-
-# Numba notices a change to a cached function's own file, but not to the files that it calls.
-.venv/.fresh-cache: $(wildcard pymc_nefsens/*/*.py) | $(BIN)/python
-	find pymc_nefsens -name '*.nb[ic]' -delete
-	touch $@

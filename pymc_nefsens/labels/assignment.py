@@ -8,6 +8,7 @@ from numba import njit
 
 from pymc_nefsens.labels.costs import Criterion, Reference
 from pymc_nefsens.labels.permutations import gathered, identity, members
+from pymc_nefsens.numerics.caching import cached
 
 _LARGEST_COST = 1e150
 
@@ -54,7 +55,7 @@ def ambiguous(costs: np.ndarray, permutations: np.ndarray, classes: np.ndarray) 
     return (margin <= np.minimum(3 * kept, margin.std(0)) + rounding).any(1)
 
 
-@njit(cache=True, nogil=True)
+@cached(njit, nogil=True)
 def _solve(costs: np.ndarray, sources: np.ndarray, floats: np.ndarray, ints: np.ndarray) -> None:
     # Shortest augmenting paths (Jonker and Volgenant 1987). SciPy solves one matrix per call,
     # and the call costs a hundred times the solution for small k.

@@ -7,6 +7,8 @@ Row `d` of an array of permutations lists, for each label, the component of draw
 import numpy as np
 from numba import njit
 
+from pymc_nefsens.numerics.caching import cached
+
 
 def identity(draws: int, k: int) -> np.ndarray:
     """Return permutations that move nothing, in the smallest integer type that holds them."""
@@ -93,7 +95,7 @@ def _read_only(array: np.ndarray, dtype: np.typing.DTypeLike) -> np.ndarray:
     return view
 
 
-@njit(cache=True, nogil=True)
+@cached(njit, nogil=True)
 def _argsort(keys: np.ndarray, permutations: np.ndarray, unrolled: tuple) -> None:
     # Counting ranks has no branch to mispredict, which beats a sort on shuffled short rows.
     k = len(unrolled) or keys.shape[1]
@@ -106,14 +108,14 @@ def _argsort(keys: np.ndarray, permutations: np.ndarray, unrolled: tuple) -> Non
             permutations[draw, np.uintp(rank)] = source
 
 
-@njit(cache=True, nogil=True)
+@cached(njit, nogil=True)
 def _gather(values: np.ndarray, index: np.ndarray, result: np.ndarray, unrolled: tuple) -> None:
     for draw in range(len(values)):
         for label in range(len(unrolled) or values.shape[1]):
             result[draw, label] = values[draw, np.uintp(index[draw, label])]
 
 
-@njit(cache=True, nogil=True)
+@cached(njit, nogil=True)
 def _absorb(bits: np.ndarray, sums: np.ndarray, unrolled: tuple) -> None:
     half = np.uint64(32)
     for draw in range(len(sums)):

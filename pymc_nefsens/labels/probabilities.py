@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from pymc_nefsens.numerics.caching import cached
 from pymc_nefsens.numerics.vector_math import exp, log
 
 
@@ -17,7 +18,7 @@ def normalize(terms: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return negative_entropy
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@cached(njit, nogil=True, error_model="numpy", fastmath={"contract"})
 def _normalize(
     terms: np.ndarray, counts: np.ndarray, negative_entropy: np.ndarray, scratch: np.ndarray
 ) -> None:
@@ -46,7 +47,7 @@ def _normalize(
             negative_entropy[draw, component] = _dot(parts, counts)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached(njit, nogil=True, fastmath={"reassoc", "contract"})
 def _dot(first: np.ndarray, second: np.ndarray) -> float:
     total = 0.0
     for index in range(len(first)):

@@ -12,11 +12,12 @@ from numba.types import NamedTuple as NamedTupleType
 
 from pymc_nefsens.families import Family
 from pymc_nefsens.numerics import scalar_math
+from pymc_nefsens.numerics.caching import cached
 
 # A kernel is called from Python. A step is called only from kernels, which saves compiling its
 # wrappers. Neither may assume finite values: proposals far in the tails overflow, and must lose.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
-kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+kernel = cached(njit, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
 allocating_step = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
 # Without Numba's runtime a step cannot allocate, and does not count references to every view.
 step = register_jitable(no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
@@ -61,4 +62,4 @@ def _pointer(formula: Callable, signature: Any, bound: Callable) -> Any:
     # Numba names cache files after the function. Each formula gets its own, or two processes
     # that compile different families at once could swap their code.
     bound.__qualname__ = formula.__qualname__
-    return cfunc(signature, cache=True, error_model="numpy")(bound)
+    return cached(cfunc, signature, error_model="numpy")(bound)
