@@ -97,6 +97,11 @@ class Family(ABC):
         return (x >= lower * t) & (x <= upper * t)
 
     @classmethod
+    def log_mean_slope(cls, xp: Namespace, u: Real, p: Real) -> Real:
+        """Return log dμ/du."""
+        return cls.log_variance(xp, u, p) + cls.natural(xp, u, p)[2]
+
+    @classmethod
     def log_density(cls, xp: Namespace, x: Real, t: Real, u: Real, p: Real) -> Real:
         """Return the log-density of `x`, which must lie in the support."""
         theta, cumulant, _ = cls.natural(xp, u, p)

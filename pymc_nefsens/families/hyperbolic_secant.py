@@ -59,6 +59,10 @@ class HyperbolicSecant(Family):
     def log_variance(xp: Namespace, u: Real, p: Real) -> Real:
         return xp.log(p) + 2 * _log_cosh(xp, u)
 
+    @classmethod
+    def log_mean_slope(cls, xp: Namespace, u: Real, p: Real) -> Real:
+        return xp.log(p) + _log_cosh(xp, u)
+
     @staticmethod
     def log_carrier(xp: Namespace, x: Real, t: Real, p: Real) -> Real:
         r = p * t
@@ -82,7 +86,8 @@ class HyperbolicSecant(Family):
     @staticmethod
     def log_prior_tail(xp: Namespace, u: Real, m: Real, mu0: Real, p: Real, upper: bool) -> Real:
         def log_density(u: Real, m: Real, mu0: Real, p: Real) -> Real:
-            return HyperbolicSecant.log_prior(xp, u, m, mu0, p) + xp.log(p) + _log_cosh(xp, u)
+            prior = HyperbolicSecant.log_prior(xp, u, m, mu0, p)
+            return prior + HyperbolicSecant.log_mean_slope(xp, u, p)
 
         mode, sd = xp.arcsinh(m * mu0 / (m * p + 1)), 1 / xp.sqrt(m * p + 1)
         return log_tail_by_quadrature(xp, log_density, u, (m, mu0, p), mode, sd, upper)

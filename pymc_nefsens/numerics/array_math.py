@@ -18,8 +18,13 @@ from numpy import (
     vectorize,
     where,
 )
-from scipy.special import betainc, erfcx, gammainc, gammaincc, gammaln, logsumexp, softplus
+from scipy.special import betainc, erfcx, gammainc, gammaincc, gammaln, logsumexp
 from scipy.special import expit as sigmoid
+
+
+def softplus(x: Any) -> Any:
+    """Return log(1 + exp(x)), several times as fast as SciPy does."""
+    return maximum(x, 0) + log1p(exp(-abs(x)))
 
 
 def draw_each(draw: Callable[..., float], *arguments: Any) -> Any:

@@ -12,7 +12,7 @@ from pymc_nefsens.numerics import array_math
 from pymc_nefsens.observations import AT_LEAST, AT_MOST
 from pymc_nefsens.sampling.posterior import COUNT, SIDE, Posterior, T, X, log_marginal
 
-_SETTLED = 0.02  # Nats that one more Newton step would gain.
+_SETTLED = 0.1  # Nats that one more Newton step would gain.
 _MAX_STEPS = 40
 
 
@@ -29,9 +29,24 @@ class Peaks(NamedTuple):
     root: np.ndarray
     overlap: np.ndarray
 
+    @property
+    def rounding(self) -> float:
+        """How far rounding may have moved the log mass of the heaviest peak."""
+        return float(8 * np.spacing(abs(self.log_mass.max())))
+
     def subset(self, chosen: np.ndarray | slice) -> "Peaks":
         """Return the chosen peaks."""
         return Peaks(*(part[chosen] for part in self))
+
+    def joined(self, others: "Peaks") -> "Peaks":
+        """Return these peaks, and then the others."""
+        return Peaks(*map(np.concatenate, zip(self, others, strict=True)))
+
+    def distances(self, others: "Peaks") -> np.ndarray:
+        """Return squared distances in sd, by peak and other: inf unless the same ones are empty."""
+        offsets = np.linalg.solve(self.root, others.centre.T - self.centre[..., None])
+        is_alike = ((self.tally[:, None, COUNT] > 0) == (others.tally[:, COUNT] > 0)).all(-1)
+        return np.where(is_alike, (offsets**2).sum(1), np.inf)
 
 
 class Shares(NamedTuple):
@@ -40,7 +55,7 @@ class Shares(NamedTuple):
     by_row: np.ndarray  # The log-likelihood of one unit.
     memberships: np.ndarray
     x: np.ndarray  # A censored value is replaced by its expectation,
-    x_variance: np.ndarray  # and has this variance.
+    x_variance: np.ndarray  # and has this variance, over that of one unit.
     tally: np.ndarray
 
 
@@ -85,16 +100,16 @@ class Landscape:
         log_w, u = self.centre(tally)
         return self.share(np.where(tally[:, COUNT] > 0, log_w, -np.inf), u)
 
-    def _variance(self, u: np.ndarray) -> np.ndarray:
-        return np.exp(self.family.log_variance(array_math, u, self.p)) + 0 * u
+    def _sd(self, u: np.ndarray) -> np.ndarray:
+        return np.exp(self.family.log_variance(array_math, u, self.p) / 2) + 0 * u
 
     def _censored(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the log tails, and the moments of x that their derivatives in θ give."""
         family, p = self.family, self.p
         x, t, _, side = self.rows[:, self.exact :]
-        variance = t * self._variance(u)
-        slope = np.exp(family.natural(array_math, u, p)[2])
-        near = u + np.multiply.outer([-1e-3, 0, 1e-3], 1 / np.sqrt(1 + variance * slope**2))
+        sd = self._sd(u)
+        slope = sd * np.exp(family.natural(array_math, u, p)[2])
+        near = u + np.multiply.outer([-1e-3, 0, 1e-3], 1 / np.sqrt(1 + t * slope**2))
         tails = np.empty(near.shape)
         for own in AT_LEAST, AT_MOST:
             if (on := side == own).any():
@@ -105,7 +120,7 @@ class Landscape:
         below, above = np.diff(tails, axis=0) / steps
         low, high = family.bounds(p)
         mean = np.clip(t * family.mean(array_math, u, p) + (below + above) / 2, low * t, high * t)
-        return tails[1], mean, (variance + 2 * (above - below) / steps.sum(0)).clip(0)
+        return tails[1], mean, (t + 2 * (above - below) / sd / (sd * steps.sum(0))).clip(0)
 
     def rough(self, tally: np.ndarray) -> Peaks:
         """Take one EM step, and weigh the result as if the allocations were certain."""
@@ -125,8 +140,9 @@ class Landscape:
                 break
             point = peaks.centre[going] + (peaks.root[going] @ step[going, :, None])[..., 0]
             log_w = np.where(peaks.tally[going, COUNT] > 0, point[:, :k], -np.inf)
-            # The EM step brings the point back onto a ridge that curves.
-            new, *rest = self._survey(self.share(log_w, point[:, k:]).tally)
+            # The EM steps bring the point back onto a ridge that curves.
+            tally = self.share_at(self.share(log_w, point[:, k:]).tally).tally
+            new, *rest = self._survey(tally)
             better = rest[0] > height[going]
             for old, part in zip((*peaks, height, gradient, curvature), (*new, *rest), strict=True):
                 old[going[better]] = part[better]
@@ -150,29 +166,31 @@ class Landscape:
         factors = log_marginal(self.posterior, new, self.posterior.priors)
         log_mass = likelihood + (factors - shared).sum(1)
 
-        means, exposure = self.family.mean(array_math, u, self.p), self.m + new[:, T]
-        scale = np.hstack([self.delta + tally[:, COUNT], exposure * self._variance(u)]) ** -0.5
-        gradient = scale * np.hstack(
-            [new[:, COUNT] - tally[:, COUNT], self.a + new[:, X] - exposure * means]
-        )
+        means, sd = self.family.mean(array_math, u, self.p), self._sd(u)
+        exposure = self.m + new[:, T]
+        scale = np.hstack([self.delta + tally[:, COUNT], exposure]) ** -0.5
+        pull = (self.a + new[:, X] - exposure * means) / sd
+        gradient = scale * np.hstack([new[:, COUNT] - tally[:, COUNT], pull])
         curvature, axes = np.ones(scale.shape), np.eye(2 * k)
         if curved:
-            missing = self._missing_information(shares, means) * scale[:, None] * scale[..., None]
-            curvature, axes = np.linalg.eigh(axes - np.nan_to_num(missing, posinf=0, neginf=0))
+            missing = self._missing_information(shares, means, sd)
+            missing *= scale[:, None] * scale[..., None]
+            curvature, axes = np.linalg.eigh(axes - np.where(np.isfinite(missing), missing, 0))
             # Flatter than this, the posterior is not near normal, and the prior limits its width.
             curvature = np.maximum(np.abs(curvature), 1 / self.total)
         axes = axes / np.sqrt(curvature)[:, None]
-        scale[:, k:] /= np.exp(log_slope)
+        scale[:, k:] = np.fmax(scale[:, k:] / (sd * np.exp(log_slope)), 1e-100)
         overlap = -np.log(curvature).sum(1) / 2
-        log_mass = np.where(np.isfinite(log_mass + gradient.sum(1)), log_mass + overlap, -np.inf)
+        log_mass = np.where(np.isfinite(log_mass + gradient.sum(1)), log_mass + overlap, -1e300)
         peaks = Peaks(new, log_mass, np.hstack([log_w, u]), scale[..., None] * axes, overlap)
         return peaks, height, (gradient[:, None] @ axes)[:, 0], curvature
 
-    def _missing_information(self, shares: Shares, means: np.ndarray) -> np.ndarray:
-        """Return the variance, over allocations, of the gradient in log w and θ (Louis 1982)."""
+    def _missing_information(self, shares: Shares, means: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        """Return the variance, over allocations, of the gradient in log w and in sd × θ."""
         (x, t, count, _), exact, k = self.rows, self.exact, means.shape[1]
         residuals = x - t * means[..., None]
         residuals[..., exact:] += shares.x - x[exact:]
+        residuals /= sd[..., None]
         scores = np.concatenate([shares.memberships, shares.memberships * residuals], 1)
         missing, sums = -(scores * count) @ scores.mT, scores @ count
         w, theta = np.arange(k), np.arange(k, 2 * k)

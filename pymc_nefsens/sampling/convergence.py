@@ -52,6 +52,11 @@ def mode_problems(
     posterior: Posterior, rows: np.ndarray, modes: Peaks, logs: np.ndarray
 ) -> list[str]:
     """Return a problem if the draws missed modes that the search found. R-hat cannot see that."""
+    if modes.log_mass.size > 1 and modes.rounding > 1:
+        return [
+            "The posterior may have several modes, and the data span so many standard deviations "
+            "that rounding hides which is the main one. Fit distant clusters separately."
+        ]
     if softmax(modes.log_mass)[0] > 1 - _MAX_MISSED:
         return []
     share = Visits(posterior, rows, *logs.reshape(2, -1, posterior.k)).missed_share(modes)

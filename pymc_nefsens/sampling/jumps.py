@@ -43,6 +43,7 @@ class Jumps(NamedTuple):
 
 def jumps_between(posterior: Posterior, tally: np.ndarray, log_mass: np.ndarray) -> Jumps:
     """Propose the modes by their mass. That is only estimated, so light ones get more."""
+    log_mass = (log_mass - log_mass.max()).clip(-20)
     weight = (softmax(log_mass) + softmax(log_mass / 4)) / 2
     log_height = np.log(weight) - log_marginal(posterior, tally, posterior.priors).sum(1)
     log_height += gammaln((posterior.priors[0] + tally[:, COUNT]).sum(1))

@@ -3,15 +3,17 @@
 import numpy as np
 
 from pymc_nefsens.numerics import array_math
+from pymc_nefsens.observations import EXACT
 from pymc_nefsens.sampling.climbing import Landscape, Peaks
 from pymc_nefsens.sampling.compression import coarsen, unit_means
 from pymc_nefsens.sampling.evaluation import log_likelihood
-from pymc_nefsens.sampling.partitions import Partitions
+from pymc_nefsens.sampling.partitions import Partitions, redistributed
 from pymc_nefsens.sampling.posterior import COUNT, SIDE, Posterior, T, X, log_marginal
 
 # A mode this many nats below the best is negligible, however rough the estimates of their masses.
 _MARGIN = 14.0
 _MAX_ROUNDS, _PARENTS = 8, 3
+_SAME_PARENT = 16  # Peaks within this squared distance have much the same neighbours.
 _MAX_TERMS = 1e6  # Of the likelihood, in one batch of candidates.
 
 
@@ -25,7 +27,7 @@ def find_modes(posterior: Posterior, rows: np.ndarray) -> Peaks:
     """Return the modes that matter, the heaviest first. The result is the same at every call."""
     # Merging rows moves a mode's mass by up to about this much.
     slack = 0 if rows is posterior.rows else rows[COUNT].sum() * (16 / rows.shape[1]) ** 2
-    # Candidates far from any peak overflow, and get no mass.
+    # Candidates far from any peak overflow, and get a log mass of -1e300.
     with np.errstate(all="ignore"):
         land = Landscape(posterior, rows)
         found = _heaviest(_Search(land, _MARGIN + slack).run(), _MARGIN + slack)
@@ -36,57 +38,64 @@ def find_modes(posterior: Posterior, rows: np.ndarray) -> Peaks:
 
 
 class _Search:
-    """Climbs from good partitions, and then from the neighbours of the best peaks."""
+    """Climbs from good partitions and from the neighbours of the best peaks, until none is new."""
 
     def __init__(self, land: Landscape, margin: float) -> None:
         self.land, self.margin, self.rng = land, margin, np.random.default_rng(0)
-        k = land.posterior.k
+        self.partitions, k = [Partitions(land.posterior, land.rows)], land.posterior.k
+        if (land.rows[SIDE] != EXACT).any() or (land.rows[T] == 0).any():
+            # A partition takes a censored row for an exact one, which can mislead it.
+            uncensored = redistributed(land.posterior, land.rows)
+            self.partitions.append(Partitions(land.posterior, uncensored))
         self.batch = int(max(8, _MAX_TERMS / (k * (land.rows.shape[1] + 10 * k))))
 
     def run(self) -> Peaks:
-        land, partitions = self.land, Partitions(self.land.posterior, self.land.rows)
-        count = min(8 * land.posterior.k, self.batch)
-        found = self._with_climbs(None, partitions.draw(count, self.rng))
-        expanded: set[float] = set()
+        seeds = self._novel(self._rough(self._drawn(1)))
+        found = expanded = seeds.subset(slice(0))
+        parents, tallies, contenders = _promising(seeds), [seeds.tally], 1
         for _ in range(_MAX_ROUNDS):
-            parents = [i for i in _promising(found) if found.log_mass[i] not in expanded]
-            if not parents or land.posterior.k == 1:
+            for tally in parents.tally:
+                tallies.append(self.rng.permutation(_neighbours(self.land, tally))[: self.batch])
+            if not tallies:
                 break
-            expanded.update(found.log_mass[parents])
-            tallies = np.vstack([_neighbours(land, found.tally[i]) for i in parents])
-            tallies = self.rng.permutation(tallies)[: self.batch]
-            # Where several modes compete, the partitions drawn so far may have missed some.
-            if rivals := np.count_nonzero(found.log_mass[1:] > found.log_mass[0] - _MARGIN / 3):
-                more = min(count * min(int(rivals), 4), self.batch)
-                tallies = np.vstack([tallies, partitions.draw(more, self.rng)])
-            found = self._with_climbs(found, tallies)
+            found = self._with_climbs(found, np.vstack(tallies))
+            expanded, parents = expanded.joined(parents), _promising(found)
+            parents = parents.subset((parents.distances(expanded) > _SAME_PARENT).all(1))
+            # For as long as more partitions bring more good modes, some may still be missing.
+            before, contenders = contenders, len(_heaviest(found, _MARGIN / 3).tally)
+            tallies = [self._drawn(contenders)] if contenders > 1.1 * before else []
         return found
 
-    def _with_climbs(self, found: Peaks | None, tallies: np.ndarray) -> Peaks:
-        """Climb from the tallies that promise something new, and add the peaks to those found."""
-        for _ in range(2):
-            tallies = self.land.share_at(tallies).tally
-        fresh = self._novel(self.land.rough(tallies), found)
-        if found is None:
-            return self._novel(self.land.climb(fresh.tally, -np.inf, self.margin), None)
-        if fresh.log_mass.size:
-            fresh = self._novel(self.land.climb(fresh.tally, found.log_mass[0], self.margin), found)
-        return _heaviest(Peaks(*map(np.concatenate, zip(found, fresh, strict=True))))
+    def _drawn(self, effort: int) -> np.ndarray:
+        count = min(8 * self.land.posterior.k * effort, self.batch)
+        return np.vstack([partitions.draw(count, self.rng) for partitions in self.partitions])
 
-    def _novel(self, peaks: Peaks, known: Peaks | None) -> Peaks:
+    def _rough(self, tallies: np.ndarray) -> Peaks:
+        return self.land.rough(self.land.share_at(self.land.share_at(tallies).tally).tally)
+
+    def _with_climbs(self, found: Peaks, tallies: np.ndarray) -> Peaks:
+        """Climb from the tallies that promise something new, and add the peaks to those found."""
+        fresh = self._novel(self._rough(tallies), found).subset(slice(self.batch))
+        if not fresh.log_mass.size:
+            return found
+        fresh = self.land.climb(fresh.tally, found.log_mass.max(initial=-np.inf), self.margin)
+        return _heaviest(found.joined(self._novel(fresh, found)))
+
+    def _novel(self, peaks: Peaks, known: Peaks | None = None) -> Peaks:
         """Return the peaks that are neither known nor beside a heavier one, the heaviest first."""
         peaks = _canonical(_heaviest(peaks), self.land.kinds)
-        is_repeat = np.triu(_is_near(peaks, peaks), 1).any(0)
+        is_repeat = np.triu(peaks.distances(peaks) < 1, 1).any(0)
         if known is not None:
-            is_repeat |= _is_near(known, peaks).any(0)
+            is_repeat |= (known.distances(peaks) < 1).any(0)
         return peaks.subset(~is_repeat)
 
 
-def _heaviest(peaks: Peaks, margin: float = np.inf) -> Peaks:
-    """Return the peaks within a margin of the heaviest, that one first."""
+def _heaviest(peaks: Peaks, margin: float = 1e299) -> Peaks:
+    """Return the peaks that are, but for rounding, within a margin of the heaviest, in order."""
     order = np.argsort(-peaks.log_mass, kind="stable")
-    count = np.count_nonzero(peaks.log_mass > peaks.log_mass.max(initial=-np.inf) - margin)
-    return peaks.subset(order[: max(count, 1)])
+    return peaks.subset(
+        order[peaks.log_mass[order] >= peaks.log_mass[order[0]] - margin - peaks.rounding]
+    )
 
 
 def _merging_error(land: Landscape, peaks: Peaks) -> np.ndarray:
@@ -111,18 +120,12 @@ def _canonical(peaks: Peaks, kinds: np.ndarray) -> Peaks:
     return peaks._replace(tally=tally, centre=peaks.centre[each, both], root=peaks.root[each, both])
 
 
-def _is_near(peaks: Peaks, others: Peaks) -> np.ndarray:
-    """Tell, by peak and other, if the same components are empty and the other is within one sd."""
-    offsets = np.linalg.solve(peaks.root, others.centre.T - peaks.centre[..., None])
-    is_alike = ((peaks.tally[:, None, COUNT] > 0) == (others.tally[:, COUNT] > 0)).all(-1)
-    return is_alike & ((offsets**2).sum(1) < 1)
-
-
-def _promising(found: Peaks) -> np.ndarray:
+def _promising(found: Peaks) -> Peaks:
     """Return the best peaks, and the best with one component fewer, which is then free to move."""
     occupied = np.count_nonzero(found.tally[:, COUNT], axis=1)
     best = np.flatnonzero(found.log_mass >= found.log_mass[0] - _MARGIN / 2)[:_PARENTS]
-    return np.union1d(best, np.flatnonzero(occupied == occupied[0] - 1)[: _PARENTS - 1])
+    fewer = np.flatnonzero(occupied == occupied[0] - 1)[: _PARENTS - 1]
+    return found.subset(np.union1d(best, fewer))
 
 
 def _neighbours(land: Landscape, tally: np.ndarray) -> np.ndarray:

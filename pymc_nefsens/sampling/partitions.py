@@ -5,8 +5,9 @@ In one dimension each component holds a run of the sorted data.
 
 import numpy as np
 
+from pymc_nefsens.observations import AT_LEAST, AT_MOST
 from pymc_nefsens.sampling.compression import unit_means, widest_gaps
-from pymc_nefsens.sampling.posterior import COUNT, Posterior, T, X, log_marginal
+from pymc_nefsens.sampling.posterior import COUNT, SIDE, Posterior, T, X, log_marginal
 
 _MAX_STATES = 256
 
@@ -70,6 +71,18 @@ class Partitions:
             states[going] -= self.strides[group]
             ends[going] = starts
         return tally
+
+
+def redistributed(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
+    """Share each censored row's units among the rows beyond it, as Kaplan and Meier do."""
+    rows = rows[:, np.argsort(unit_means(posterior, rows), kind="stable")]
+    rows[SIDE, rows[T] == 0], rows[T, rows[T] == 0] = AT_LEAST, 1
+    for side in AT_LEAST, AT_MOST:
+        is_passed_on = np.append(rows[SIDE, :-1] == side, False)
+        left = rows[COUNT, ::-1].cumsum()[::-1]
+        rows[COUNT] *= np.cumprod(left / (left - rows[COUNT] * is_passed_on))
+        rows = rows[:, ~is_passed_on][:, ::-1]
+    return rows
 
 
 def _groups(posterior: Posterior) -> np.ndarray:

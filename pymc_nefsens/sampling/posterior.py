@@ -93,7 +93,7 @@ def with_priors(posterior: Posterior, mixture: ConjugateMixture) -> Posterior:
 def log_marginal(posterior: Posterior, tally: np.ndarray, priors: np.ndarray) -> np.ndarray:
     """Return each component's factor in the probability of an allocation with this tally."""
     family, p, (delta, a, m, _) = posterior.family, posterior.p, priors
-    x, t, count = np.moveaxis(tally, -2, 0)
+    x, t, count = tally[..., X, :], tally[..., T, :], tally[..., COUNT, :]
     before = family.log_normalizer(array_math, m, a / m, p) - gammaln(delta)
     after = family.log_normalizer(array_math, m + t, (a + x) / (m + t), p) - gammaln(delta + count)
     return before - after

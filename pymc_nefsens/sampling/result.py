@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,11 @@ def as_datatree(
     attrs: dict,
     map_: Callable,
 ) -> xr.DataTree:
-    """Convert log w and u, which are overwritten, and add the Deterministics and the data."""
+    """Convert the trace, which is overwritten, and add the Deterministics and the data."""
     logs = trace.logs
     exact = _unconstrained(mixture, *logs)
-    stats = _dataset(model, {"lp": _on_model_scale(model, mixture, trace)}, SAMPLE_DIMS)
+    list(map_(partial(_to_model_scale, model, mixture), *logs, trace.lp))
+    stats = _dataset(model, {"lp": trace.lp}, SAMPLE_DIMS)
     stats["lp"].attrs["tolerance"] = lp_error
 
     def convert(log_w: np.ndarray, u: np.ndarray) -> None:
@@ -71,16 +73,15 @@ def as_datatree(
     )
 
 
-def _on_model_scale(model: pm.Model, mixture: ConjugateMixture, trace: Trace) -> np.ndarray:
-    """Return the log-densities without the Jacobians of variables that PyMC does not transform."""
-    (log_w, u), lp = trace
+def _to_model_scale(
+    model: pm.Model, mixture: ConjugateMixture, log_w: np.ndarray, u: np.ndarray, lp: np.ndarray
+) -> None:
+    """Take from `lp` the Jacobians of variables that PyMC does not transform."""
     family, p = mixture.family, mixture.parameter
     if mixture.w_name and model.rvs_to_transforms[model[mixture.w_name]] is None:
-        lp = lp - log_w.sum(-1)
+        lp -= log_w.sum(-1)
     if model.rvs_to_transforms[model[mixture.mu_name]] is None and not issubclass(family, Normal):
-        log_slope = family.log_variance(array_math, u, p) + family.natural(array_math, u, p)[2]
-        lp = lp - log_slope.sum(-1)
-    return lp
+        lp -= np.einsum("...k->...", family.log_mean_slope(array_math, u, p))
 
 
 def _unconstrained(

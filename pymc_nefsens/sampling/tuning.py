@@ -102,7 +102,7 @@ class Tuner:
         saving = self.total_draws * forecast.cost * (0.8 - forecast.efficiency) / 2
         price = length * (forecast.cost + 240 * self.size * self.terms.weight.size**0.5) + 4e6
         too_few = self.total_draws >= _ENOUGH_DRAWS > self.total_draws * forecast.efficiency * 2
-        is_rough = forecast.efficiency < 0.4 or self.jump_rate > 0.1
+        is_rough = forecast.efficiency < 0.4 or self.jump_rate > 0.03
         return saving > price or too_few or (round_ == 0 and is_rough)
 
     def _run(self, plan: Plan, length: int) -> np.ndarray:
@@ -133,7 +133,9 @@ class Tuner:
         self.schedule.per_sweep = _renewal_chance(points)
         if self.jumps.weight.size > 1 and _renewal_chance(np.moveaxis(logs, -1, 1)) < _APART:
             # The more the components overlap, the fewer jumps are accepted.
-            self.jump_rate = softmax(self.modes.log_mass) @ np.exp(-2 * self.modes.overlap) / 2
+            share = softmax(self.modes.log_mass)
+            need = min(0.5, np.sqrt(2 * share[1:].sum()))
+            self.jump_rate = float(need * share @ np.exp(-2 * self.modes.overlap))
         return points
 
     def _fit(self, points: np.ndarray) -> Forecast:

@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import numpy as np
+import pytensor
 import pytest
 from scipy import special, stats
 
@@ -107,6 +108,42 @@ def test_modes_that_the_chains_miss_are_reported(monkeypatch, caplog):
     assert "never visited modes that hold about 75%" in caplog.text
 
 
+def test_mirrored_modes_of_many_distinct_rows_share_the_draws():
+    half = np.random.default_rng(0).normal([0, 7, 7], 1, (10_000, 3)).ravel()
+    lower = fit(nef.mixture_model(np.r_[half, -half], NORMAL, 2, 0.1, 0))["posterior"]["w"][..., 0]
+    assert lower.std() > 0.1
+    assert_mean(lower, 0.5)
+
+
+def test_censoring_bounds_do_not_mislead_the_search():
+    rng = np.random.default_rng(0)
+    x = rng.normal(np.repeat([-9, 1.5, 8.3], [50, 700, 1500]), 1)
+    ends = rng.uniform(-14, 10, x.size)
+    model = nef.mixture_model(np.minimum(x, ends), NORMAL, 2, 1, -10, censored=x > ends)
+    mu, w = (
+        np.arange(-10, 10, 0.5)[:, None],
+        np.array([0.02, 0.05, 0.1, 0.2, 0.4])[:, None, None, None],
+    )
+    density = np.where(x > ends, stats.norm.sf(ends, mu), stats.norm.pdf(x, mu))
+    log_prior = stats.norm.logpdf(mu, -10)
+    log_p = (
+        np.log(w * density[:, None] + (1 - w) * density).sum(-1).max(0) + log_prior + log_prior.T
+    )
+    best = np.sort(mu[np.unravel_index(log_p.argmax(), log_p.shape), 0])
+    np.testing.assert_allclose(mean(fit(model, 500)), best, atol=0.6)
+
+
+def test_modes_that_rounding_hides_are_reported(caplog):
+    x = np.random.default_rng(0).normal([0, 0, 0, 1e9, 1e9 + 10], 1, (20, 5))
+    fit(nef.mixture_model(x.ravel(), NORMAL, 3, 1e-22, 0), 200)
+    assert "rounding hides which is the main one" in caplog.text
+
+
+def test_single_precision_models_are_sampled_in_double():
+    with pytensor.config.change_flags(floatX="float32"):
+        np.testing.assert_allclose(mean(fit(far_prior(1.0))), [0, 24.73], atol=0.05)
+
+
 def test_a_narrow_ridge_mixes():
     table = nef.datasets.death_notices()
     x, counts = np.asarray(table["notices"]), 3000 * np.asarray(table["days"])
@@ -137,6 +174,8 @@ def test_reweighting_knows_of_a_mode_without_draws():
         result = nef.reweight(idata, settings, model=model)
     lowest = result["estimate"]["mu"].values[0]
     assert lowest[0] == pytest.approx(15 * 20.2 / 15.79, abs=0.01) and np.isnan(lowest[1])
+    point = nef.tipping_point(idata, "mu[0]", 10, "mu.m", model=model)
+    assert np.isnan(point.value) and "modes with no draws" in point.message
     result = nef.reweight(idata, settings, model=model, refit=True, random_seed=1)
     assert result["estimate"]["mu"].values[0, 1] == pytest.approx(0, abs=0.05)
 
