@@ -1,5 +1,6 @@
 """Handing a model to `pm.sample`, so that its draws serve as well as the compiled sampler's."""
 
+import logging
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from pymc_nefsens.graph.evaluation import free_shapes
 from pymc_nefsens.limits import require_storable
 from pymc_nefsens.sampling.failures import keeping_draws
 
+_log = logging.getLogger("pymc.nefsens")
+
 # Beyond this logit, a probability has lost half the digits of its complement.
 _EXTREME = {"float64": 20, "float32": 8}
 
@@ -27,6 +30,9 @@ def sample_with_pymc(
         chains, draws, sum(int(np.prod(shape)) for shape in free_shapes(model).values())
     )
     _require_result(model, options)
+    if options.get("nuts_sampler") in (None, "nutpie") and (name := _name_with_comma(model)):
+        _log.info("Not using nutpie, which cannot return draws with a comma in %r.", name)
+        options["nuts_sampler"] = "pymc"
     asked = options.pop("idata_kwargs", None) or {}
     options |= {
         "draws": draws,
@@ -80,6 +86,13 @@ def _require_result(model: pm.Model, options: dict[str, Any]) -> None:
                 raise ValueError(
                     f"{name!r} has {size} entries along {dim!r}, which has {len(labels)} labels."
                 )
+
+
+def _name_with_comma(model: pm.Model) -> str | None:
+    """Find a dimension with a comma, or an array that could lend its name to one."""
+    arrays = [variable.name for variable in model.unobserved_RVs if variable.ndim]
+    dims = [dim for name in arrays for dim in model.named_vars_to_dims.get(name, ())]
+    return next((name for name in [*arrays, *dims] if "," in str(name)), None)
 
 
 def _set_transformed_aside(idata: xr.DataTree, model: pm.Model) -> xr.DataTree:

@@ -265,6 +265,14 @@ def test_dims_that_pymc_could_not_store_are_refused_before_sampling():
         fit(model)
 
 
+@pytest.mark.parametrize(("name", "dims"), [("C(g, Sum)", None), ("b", "C(g, Sum)_dim")])
+def test_a_comma_in_a_dimension_does_not_cost_the_draws(name, dims):
+    with pm.Model(coords={"C(g, Sum)_dim": ["a", "b"]}) as model:
+        pm.Normal(name, [0, 10], 0.1, dims=dims)
+    draws = fit(model, 100, tune=100, chains=1)["posterior"][name]
+    np.testing.assert_allclose(draws.mean(["chain", "draw"]), [0, 10], atol=0.1)
+
+
 def test_short_runs_warn(caplog):
     fit(counts_model(), 20)
     assert "too small to check convergence" in caplog.text
