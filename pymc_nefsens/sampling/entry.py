@@ -17,7 +17,7 @@ from pymc_nefsens.inputs import whole_number
 from pymc_nefsens.labels.relabeling import consistent_labels, may_need_relabeling
 from pymc_nefsens.limits import require_components, require_storable
 from pymc_nefsens.sampling.compiled_sampler import Run, sample_compiled
-from pymc_nefsens.sampling.failures import keeping_draws
+from pymc_nefsens.sampling.failures import keeping_draws, require_returnable
 from pymc_nefsens.sampling.nuts import nuts_problems, sample_with_pymc, without_variables
 
 # A child of PyMC's logger, so that its messages appear, and are silenced, along with PyMC's.
@@ -97,6 +97,9 @@ def sample(
     draws = None if draws is None else whole_number(draws, "draws", least=1)
     tune = None if tune is None else whole_number(tune, "tune", least=0)
     require_executor(executor)
+    if (names := kwargs.get("var_names")) is not None:
+        kwargs["var_names"] = [names] if isinstance(names, str) else list(names)
+    require_returnable(model, kwargs)
     mixture = read_conjugate_mixture(model)
     options: dict[str, Any] = {
         "chains": chains,
@@ -132,11 +135,9 @@ def _sample_any(
 ) -> tuple[xr.DataTree, list[str]]:
     """Return the draws of `pm.sample`, and any convergence problems."""
     unasked = []
-    if (asked := options.get("var_names")) is not None:
-        asked = [asked] if isinstance(asked, str) else list(asked)
-        if relabel and may_need_relabeling(model):
-            # Relabelling needs all the free variables.
-            unasked = [rv.name for rv in model.free_RVs if rv.name not in asked]
+    if relabel and (asked := options.get("var_names")) is not None and may_need_relabeling(model):
+        # Relabelling needs all the free variables.
+        unasked = [rv.name for rv in model.free_RVs if rv.name not in asked]
         options = options | {"var_names": [*asked, *unasked]}
     idata, problems = sample_with_pymc(model, **options), []
     if relabel:

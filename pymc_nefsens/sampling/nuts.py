@@ -29,7 +29,6 @@ def sample_with_pymc(
     require_storable(
         chains, draws, sum(int(np.prod(shape)) for shape in free_shapes(model).values())
     )
-    _require_result(model, options)
     if options.get("nuts_sampler") in (None, "nutpie") and (name := _name_with_comma(model)):
         _log.info("Not using nutpie, which cannot return draws with a comma in %r.", name)
         options["nuts_sampler"] = "pymc"
@@ -69,23 +68,6 @@ def without_variables(idata: xr.DataTree, model: pm.Model, names: list[str]) -> 
         if path.endswith("posterior"):
             groups[path] = groups[path].drop_vars(names, errors="ignore")
     return xr.DataTree.from_dict(groups)
-
-
-def _require_result(model: pm.Model, options: dict[str, Any]) -> None:
-    """Refuse now what `pm.sample` would sample in full and then fail to return."""
-    if not options.get("return_inferencedata", True):
-        raise ValueError("nef.sample returns a DataTree, so return_inferencedata must be True.")
-    known = [variable.name for variable in [*model.unobserved_RVs, *model.value_vars]]
-    names = options.get("var_names")
-    if unknown := [name for name in names or () if name not in known]:
-        raise ValueError(f"var_names has {unknown}, which the model does not sample or compute.")
-    for name in names or model.named_vars_to_dims:
-        dims = model.named_vars_to_dims.get(name, ())
-        for dim, size in zip(dims, model[name].type.shape if dims else (), strict=False):
-            if (labels := model.coords.get(dim)) is not None and size not in (None, len(labels)):
-                raise ValueError(
-                    f"{name!r} has {size} entries along {dim!r}, which has {len(labels)} labels."
-                )
 
 
 def _name_with_comma(model: pm.Model) -> str | None:

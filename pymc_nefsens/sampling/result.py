@@ -65,9 +65,10 @@ def as_datatree(
         "posterior": draws,
         "sample_stats": stats,
         "unconstrained_posterior": exact and _dataset(model, exact, SAMPLE_DIMS),
-        "observed_data": _dataset(model, _copies(observed_data(model))),
-        "constant_data": _dataset(model, _copies(constant_data(model))),
     }
+    with keeping_draws("Storing the data"):
+        groups["observed_data"] = _dataset(model, _copies(observed_data(model)))
+        groups["constant_data"] = _dataset(model, _copies(constant_data(model)))
     return xr.DataTree(
         children={name: xr.DataTree(group) for name, group in groups.items() if group}
     )

@@ -248,18 +248,16 @@ def test_finished_draws_survive_any_failure(step, error, switched, monkeypatch, 
     assert "the cause" in caplog.text
 
 
-@pytest.mark.parametrize("shape", [(3,), (2, 10**6)], ids=["wrong dims", "too large"])
-def test_compiled_draws_survive_a_faulty_deterministic(shape, caplog):
+def test_compiled_draws_survive_a_deterministic_that_is_too_large(caplog):
     with by_hand() as model:
-        pm.Deterministic(
-            "faulty", model["rate"][0] * np.ones(shape), dims=["kind", None][: len(shape)]
-        )
+        pm.Deterministic("large", model["rate"][0] * np.ones(10**6))
     fake.assert_draws(fit(model), fit(by_hand())["posterior"].to_dataset()[["rate", "share"]])
     assert "Computing the Deterministics did not finish" in caplog.text
 
 
-def test_dims_that_pymc_could_not_store_are_refused_before_sampling():
-    with by_hand("scaled") as model:
+@pytest.mark.parametrize("change", [None, "scaled"])
+def test_dims_that_could_not_be_stored_are_refused_before_sampling(change):
+    with by_hand(change) as model:
         pm.Deterministic("faulty", model["rate"][0] * np.ones(3), dims="kind")
     with pytest.raises(ValueError, match="'faulty' has 3 entries along 'kind'"):
         fit(model)
