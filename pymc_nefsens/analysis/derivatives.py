@@ -21,6 +21,7 @@ from pymc_nefsens.analysis.selection import Hyperparameter, choose
 from pymc_nefsens.analysis.statistics import STATISTICS
 from pymc_nefsens.analysis.steps import default_steps, given_steps
 from pymc_nefsens.analysis.table import FORMAT_VERSION
+from pymc_nefsens.analysis.tails import Tails, beyond_the_draws
 from pymc_nefsens.draws import read_model
 
 
@@ -107,10 +108,12 @@ def sensitivity(
     scores = score_table(fit, catalogue, chosen)
     step_of |= default_steps(fit, catalogue, [h for h in chosen if h not in step_of])
     question = Question(stat, prob, threshold, np.array([step_of[h] for h in chosen]))
-    effects = Effects(question, scores, moved_columns(asked, catalogue, chosen), asked)
     by_label = np.array([_label_doubt(fit, h) for h in chosen], object)
     if foreign := mismatch(fit):
         warnings.warn(f"Every row is unreliable, because {foreign}.", MismatchWarning, stacklevel=2)
+    beyond = None if foreign else beyond_the_draws(fit)
+    tails = beyond and Tails(beyond, asked, scores, catalogue, chosen)
+    effects = Effects(question, scores, moved_columns(asked, catalogue, chosen), asked, tails)
     shared = verdicts.joined(foreign, verdicts.sampler_doubt(fit), by_label)
     is_direct = np.array([bool(catalogue.parts.deterministics[h.source.name]) for h in chosen])
     label_doubts, added = asked.label_doubts(), strangers(fit)

@@ -13,6 +13,7 @@ from pymc_nefsens.analysis.estimators import Moved, tail_reach
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.score_table import Scores
 from pymc_nefsens.analysis.statistics import Statistic, clean, statistic, summarise
+from pymc_nefsens.analysis.tails import Tails
 from pymc_nefsens.analysis.verdicts import joined, mixing_doubts, reasons_where
 
 type Arrays = dict[str, np.ndarray]
@@ -52,8 +53,10 @@ class Effects:
         scores: Scores,
         moved: Mapping[int, MovedColumns],
         quantities: Quantities,
+        tails: Tails | None,
     ) -> None:
         self.question, self.table, self.moved, self.quantities = question, scores, moved, quantities
+        self.tails = tails
         on_the_edge = verdicts.on_the_edge(quantities.fit, "score")
         self.runs = scores.slices(2 * BLOCK_VALUES)
         self._latest: tuple[slice, np.ndarray, np.ndarray] | None = None
@@ -141,6 +144,10 @@ class Effects:
             elements.statistic, elements.draws, elements.influence, scores, moved, run
         )
         value, mcse = np.where(is_defined, found, np.nan)
+        if self.tails:
+            missed = self.tails.share_of_derivatives(name, columns, elements.statistic, run)
+            # A constant quantity has no tail.
+            mcse = np.hypot(mcse, missed * elements.influence.any((1, 2))[:, None])
 
         steps = self.question.steps[run]
         scale = steps / elements.spread[:, None]

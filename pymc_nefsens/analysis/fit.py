@@ -1,6 +1,7 @@
 """The draws that an analysis works on: checked, relabelled and narrowed to a selection."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from pymc_nefsens.draws import (
     read_unconstrained,
 )
 from pymc_nefsens.graph.dependence import transformed_names
+from pymc_nefsens.graph.joint import JointDensity
 from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.graph.signatures import law
 from pymc_nefsens.labels.relabeling import consistent_labels
@@ -49,7 +51,13 @@ class Fit:
         self.chains, self.length = (self.posterior.sizes[dim] for dim in SAMPLE_DIMS)
         if not self.chains * self.length:
             raise ValueError(f"coords={dict(self._chosen)} selects no draws.")
+        self._thinned: dict[tuple, xr.Dataset] = {}
         self.is_lazy = any(variable.chunks for variable in self.posterior.variables.values())
+
+    @cached_property
+    def density(self) -> JointDensity:
+        """The model's whole log-density."""
+        return JointDensity(self.model, self.at(np.zeros(1, int)))
 
     def narrowed(self, draws: xr.Dataset) -> xr.Dataset:
         """Return the selected chains and draws of a group."""
@@ -64,9 +72,12 @@ class Fit:
 
     def thinned(self, names: Iterable[str], count: int) -> xr.Dataset:
         """Load about `count` evenly spaced draws of some variables."""
-        every = max(1, self.chains * self.length // count)
-        part = self.posterior[list(names)]
-        return in_memory(part.isel(draw=slice(None, None, every), missing_dims="ignore"))
+        key = names, every = tuple(names), max(1, self.chains * self.length // count)
+        if key not in self._thinned:
+            part = self.posterior[list(names)]
+            part = part.isel(draw=slice(None, None, every), missing_dims="ignore")
+            self._thinned[key] = in_memory(part)
+        return self._thinned[key]
 
     def spaced(self, names: Iterable[str], count: int) -> dict[str, np.ndarray]:
         """Return those draws with one draw axis."""
@@ -80,6 +91,13 @@ class Fit:
         part = self.posterior[self.free if names is None else list(names)]
         part = in_memory(part.isel(chain=chain, draw=draw)).transpose("point", ...)
         return {str(name): draws.values for name, draws in part.items()}
+
+    def as_draws(self, arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
+        """Lay out other values of some variables as a posterior of one chain."""
+        posterior, size = self.posterior, len(next(iter(arrays.values())))
+        variables = {name: (posterior[name].dims, own[None]) for name, own in arrays.items()}
+        draws = posterior.drop_dims(SAMPLE_DIMS).assign(variables)
+        return draws.assign_coords(chain=[0], draw=np.arange(size))
 
     def sample_stats(self) -> xr.Dataset:
         """Return the sampler's statistics of these draws, or none if they cannot be matched."""

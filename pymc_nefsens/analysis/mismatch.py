@@ -10,7 +10,7 @@ from pymc_nefsens.analysis.fit import Fit, flattened
 from pymc_nefsens.analysis.stein import violated_identity
 from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.graph.evaluation import remembered
-from pymc_nefsens.graph.joint import JointDensity
+from pymc_nefsens.graph.joint import JointDensity, all_finite
 from pymc_nefsens.labels.permutations import at_random
 
 #: Densities that differ by less than this give the same estimates, to a thousandth of an sd.
@@ -27,7 +27,7 @@ class MismatchWarning(UserWarning):
 
 def mismatch(fit: Fit) -> str:
     """Say how the draws differ from the model's posterior and what to do, or return nothing."""
-    density = JointDensity(fit.model)
+    density = fit.density
     if not density.is_computable:
         return ""
     evidence = _stored_density_test(fit, density)
@@ -64,7 +64,7 @@ def _stored_density_test(fit: Fit, density: JointDensity) -> str | None:
     values = fit.at(positions)
     points = density.unconstrained(values)
     # A draw that has rounded onto the edge of its space has lost its density.
-    usable = np.all([np.isfinite(p).reshape(count, -1).all(1) for p in points.values()], 0)
+    usable = all_finite(points)
     if usable.sum() < 4:
         return None
     lp, ours = stored.values.ravel()[positions][usable], density.log_density(points)[usable]

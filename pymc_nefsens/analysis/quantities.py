@@ -173,10 +173,7 @@ class Quantities:
         }
         if others := [n for n in needed if n not in arrays]:
             arrays |= self.fit.at(positions, others)
-        points = posterior.drop_dims(SAMPLE_DIMS).assign(
-            {n: (posterior[n].dims, array[None]) for n, array in arrays.items()}
-        )
-        points = points.assign_coords(chain=[0], draw=np.arange(len(positions)))
+        points = self.fit.as_draws(arrays)
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 draws = self.evaluate(points, [name])[name]

@@ -20,7 +20,7 @@ from scipy import special
 
 from pymc_nefsens.analysis.batches import batch_sums, error_of_total
 from pymc_nefsens.graph.dependence import Values
-from pymc_nefsens.graph.joint import JointDensity
+from pymc_nefsens.graph.joint import JointDensity, all_finite
 
 _SUSPECT_Z, _CONFIRMED_Z = 4.0, 5.0
 _MOST_CONFIRMATIONS = 4
@@ -52,19 +52,18 @@ def violated_identity(density: JointDensity, values: Values, chains: int) -> str
     is_pilot = np.arange(count) % (count // chains) < count // chains // 4
     points = {name: own[~is_pilot] for name, own in every.items()}
     log_density = density.log_density(points)
-    finite = {name: np.isfinite(own).reshape(count, -1).all(1) for name, own in every.items()}
-    if np.mean(np.isinf(log_density) & np.all(list(finite.values()), 0)[~is_pilot]) > 0.05:
+    if np.mean(np.isinf(log_density) & all_finite(points)) > 0.05:
         return "the model rules some of them out"
     # A variable stays where it is if it has draws on the edge of its space, or is a constant.
     movable = [
         name
         for name, own in every.items()
-        if finite[name].all()
+        if np.isfinite(own).all()
         and own.size
         and (own.dtype.kind != "f" or np.ptp(own[is_pilot], 0).all())
     ]
 
-    def is_unbalanced(moved: Callable[[int], tuple[Values, float]]) -> bool:
+    def is_unbalanced(moved: Callable[[int], tuple[Values, np.ndarray | float]]) -> bool:
         accepted = []
         for sign in (1, -1):
             changes, log_jacobian = moved(sign)
@@ -200,14 +199,18 @@ def _shear(
 
 def _step_of_one_element(
     name: str, draws: np.ndarray, step: np.ndarray, sign: int
-) -> tuple[Values, float]:
+) -> tuple[Values, np.ndarray]:
     """Move one random element of each draw, for a variable that is discrete or has no gradient."""
     flat, steps = draws.reshape(len(draws), -1).copy(), np.ravel(step)
     if draws.dtype.kind != "f":
         flat, steps = flat.astype(int), np.maximum(steps.astype(int), 1)
     chosen = np.random.default_rng(0).integers(flat.shape[1], size=len(flat))
-    flat[np.arange(len(flat)), chosen] += sign * steps[chosen]
-    return {name: flat.reshape(draws.shape)}, 0.0
+    rows = np.arange(len(flat))
+    moved = flat[rows, chosen] + sign * steps[chosen]
+    # A value that no draw has could be an index out of range. Such a move is rejected.
+    is_seen = (moved >= flat.min(0)[chosen]) & (moved <= flat.max(0)[chosen])
+    flat[rows[is_seen], chosen[is_seen]] = moved[is_seen]
+    return {name: flat.reshape(draws.shape)}, np.where(is_seen, 0.0, -np.inf)
 
 
 def _z_score(series: np.ndarray, chains: int, least_error: float = 1e-6) -> np.ndarray:

@@ -13,7 +13,7 @@ from scipy import special
 
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.graph.dependence import Values
-from pymc_nefsens.graph.joint import JointDensity
+from pymc_nefsens.graph.joint import all_finite, total_of
 
 #: Above this share of the new posterior, no estimate is given. Less only widens the error.
 LARGEST_UNVISITED_SHARE = 0.05
@@ -27,12 +27,26 @@ _SAMPLE_SIZE = 128
 
 
 class Sample(NamedTuple):
-    """Points beyond the draws. Their `shares` of the new posterior add up to the unvisited mass."""
+    """Points beyond the draws. Their `shares` of a posterior add up to its unvisited mass."""
 
     values: Values
     #: The draws that the points were reached from.
     positions: np.ndarray
     shares: np.ndarray
+
+
+def few_of(sample: Sample) -> Sample | None:
+    """Return a few points that stand for all, or None if there is no mass."""
+    if not sample.shares.sum():
+        return None
+    # The square root keeps some of the light, distant points, where a quantity may be huge.
+    chance = np.sqrt(sample.shares) / np.sqrt(sample.shares).sum()
+    kept = np.searchsorted(chance.cumsum(), (np.arange(_SAMPLE_SIZE) + 0.5) / _SAMPLE_SIZE)
+    return Sample(
+        {name: own[kept] for name, own in sample.values.items()},
+        sample.positions[kept],
+        chance[kept] / chance[kept].sum() * sample.shares.sum(),
+    )
 
 
 class _Ray(NamedTuple):
@@ -46,7 +60,7 @@ class _Ray(NamedTuple):
 
     def mass(self, changed: dict[str, np.ndarray], log_evidence: float = 0.0) -> np.ndarray:
         """Return the mass of each point, with other values for some factors."""
-        logs = _log_mass(self.factors | changed, self.log_volume) - log_evidence
+        logs = total_of(self.factors | changed, self.log_volume) - log_evidence
         return np.exp(logs.clip(max=500))
 
 
@@ -54,7 +68,7 @@ class Unvisited:
     """Builds each ray once, since all but the changed factors are the same for every setting."""
 
     def __init__(self, fit: Fit) -> None:
-        self.fit, self.density = fit, JointDensity(fit.model)
+        self.fit, self.density = fit, fit.density
         self._rays: dict[tuple[str, int, int], list[_Ray]] = {}
 
     def sample(
@@ -81,18 +95,14 @@ class Unvisited:
             ]
             # A ray that strays from the ridge of the density finds too little, never too much.
             found.append(max(zip(self._rays[key], gains, strict=True), key=lambda g: g[1].sum()))
-        gain = np.concatenate([np.empty(0), *(gain for _, gain in found)])
-        if not gain.sum():
+        if not found:
             return None
-
-        # The square root keeps some of the light, distant points, where a quantity may be huge.
-        chance = np.sqrt(gain) / np.sqrt(gain).sum()
-        kept = np.searchsorted(chance.cumsum(), (np.arange(_SAMPLE_SIZE) + 0.5) / _SAMPLE_SIZE)
-        shares = chance[kept] / chance[kept].sum() * gain.sum() / (1 + gain.sum())
+        rays, gain = [ray for ray, _ in found], np.concatenate([gain for _, gain in found])
         values = {
-            n: np.concatenate([ray.values[n] for ray, _ in found])[kept] for n in self.fit.free
+            name: np.concatenate([ray.values[name] for ray in rays]) for name in self.fit.free
         }
-        return Sample(values, np.concatenate([ray.positions for ray, _ in found])[kept], shares)
+        positions = np.concatenate([ray.positions for ray in rays])
+        return few_of(Sample(values, positions, gain / (1 + gain.sum())))
 
     @cached_property
     def _draws(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -101,7 +111,7 @@ class Unvisited:
         count = min(size, max(8 * _TAIL_DRAWS, _MOST_VALUES // self.density.parameter_count))
         positions = np.linspace(0, size - 1, count).round().astype(int)
         points = self.density.unconstrained(self.fit.at(positions))
-        usable = np.all([np.isfinite(p).reshape(count, -1).all(1) for p in points.values()], 0)
+        usable = all_finite(points)
         return positions[usable], {name: own[usable] for name, own in points.items()}
 
     @cached_property
@@ -152,7 +162,7 @@ class Unvisited:
             with np.errstate(all="ignore"):
                 log_volume = np.tile(np.log(np.diff(ends)), _ORIGINS) + log_jacobian + log_stretch
                 # The tail's probability is known from its draws, and the lines share it equally.
-                lines = _log_mass(factors, log_volume).reshape(_ORIGINS, -1)
+                lines = total_of(factors, log_volume).reshape(_ORIGINS, -1)
                 log_volume -= np.repeat(special.logsumexp(lines, 1), count - 1)
             log_volume += np.log(_TAIL_DRAWS / len(positions) / _ORIGINS)
             values = density.constrained(there)
@@ -160,9 +170,3 @@ class Unvisited:
                 _Ray(values, positions[origin], factors, np.where(is_beyond, log_volume, -np.inf))
             )
         return rays
-
-
-def _log_mass(factors: dict[str, np.ndarray], log_volume: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        total = sum(factors.values(), log_volume)
-    return np.where(np.isfinite(total), total, -np.inf)

@@ -9,15 +9,20 @@ import pytensor.tensor as pt
 from pymc.data import MinibatchOp
 from pymc.logprob.transforms import CircularTransform, Transform
 from pymc.model.transform.basic import remove_minibatched_nodes
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.gradient import grad
-from pytensor.graph import Variable, ancestors
+from pytensor.graph import Op, Variable, ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor import TensorType
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_nefsens.graph.dependence import Values, free_inputs
-from pymc_nefsens.graph.evaluation import free_shapes, over_draws, remembered, shapes_of
+from pymc_nefsens.graph.evaluation import over_draws, remembered
 from pymc_nefsens.graph.rebuilding import changed_model
+from pymc_nefsens.graph.signatures import is_distribution
 
+_LOOP_COST = 100_000
 # The last two parameters of these are a location and a scale.
 _LOCATION_SCALE = (
     basic.NormalRV,
@@ -35,37 +40,33 @@ class JointDensity:
     unconstrained scale. Both map each free variable's name to an array with a leading draw axis.
     """
 
-    def __init__(self, model: pm.Model) -> None:
+    def __init__(self, model: pm.Model, draw: Values) -> None:
+        """Take the values of any one draw, from which the sizes of arrays are learnt."""
         self.model = model = _with_all_data(model)
+        self._draw, self.parameter_count = draw, sum(own.size for own in draw.values())
         self._value_vars = {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
         self._factors = [*model.free_RVs, *model.observed_RVs, *model.potentials]
         self.continuous = [rv.name for rv in model.free_RVs if rv.dtype.startswith("float")]
 
     @cached_property
-    def parameter_count(self) -> int:
-        """How many numbers one draw holds."""
-        return sum(int(np.prod(shape)) for shape in free_shapes(self.model).values())
-
-    @cached_property
     def cost(self) -> int:
-        """About how many numbers one evaluation passes over: the parameters and the data."""
-        data = [self.model.rvs_to_values[rv] for rv in self.model.observed_RVs]
-        shapes = shapes_of(self.model, "joint density", [*data, *self.model.potentials])
-        return self.parameter_count + sum(int(np.prod(shape)) for shape in shapes)
+        """About how many numbers one evaluation passes over: values, data and their parameters."""
+        model = self.model
+
+        def sizes() -> list[Variable]:
+            inputs = [v for rv in model.basic_RVs for v in rv.owner.inputs]
+            arrays = [v for v in inputs if isinstance(v.type, TensorType)]
+            arrays = [v for v in arrays if not is_distribution(v)]
+            return [pt.as_tensor(v.size) for v in [*model.basic_RVs, *model.potentials, *arrays]]
+
+        total = int(np.sum(self._function("sizes", sizes)(self._draw)))
+        return max(total, _LOOP_COST) if any(map(_runs_in_python, self._operations())) else total
 
     @property
     def is_computable(self) -> bool:
         """False if PyMC has no density for the model, or a noisy one, as for `pm.Simulator`."""
-
-        def check() -> bool:
-            try:
-                graphs = self._factor_graphs()
-            except NotImplementedError:
-                return False
-            ops = (v.owner.op for v in ancestors(graphs) if v.owner)
-            return not any(isinstance(op, RNGConsumerOp) for op in ops)
-
-        return remembered(self.model, ("joint density", "computable"), check)
+        operations = self._operations()
+        return bool(operations) and not any(isinstance(op, RNGConsumerOp) for op in operations)
 
     def unconstrained(self, values: Values) -> dict[str, np.ndarray]:
         """Return the points. A value on the edge of its space gives one that is not finite."""
@@ -88,15 +89,12 @@ class JointDensity:
 
     def factors(self, points: Values) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Return the log-density of each variable and Potential, and the log-Jacobian."""
-        *found, log_jacobian = self._at(points, "factors", self._factor_graphs)
+        *found, log_jacobian = self._factors_or_nan(points)
         return {v.name: own for v, own in zip(self._factors, found, strict=True)}, log_jacobian
 
     def log_density(self, points: Values) -> np.ndarray:
         """Return the log-density with its Jacobian, which is -inf wherever it is undefined."""
-        factors, log_jacobian = self.factors(points)
-        with np.errstate(invalid="ignore"):
-            total = sum(factors.values(), log_jacobian.astype(float))
-        return np.where(np.isfinite(total), total, -np.inf)
+        return total_of(*self.factors(points))
 
     def gradient(self, points: Values) -> dict[str, np.ndarray]:
         """Return its gradient with respect to each continuous variable that has one."""
@@ -136,6 +134,33 @@ class JointDensity:
                 log_jacobian += np.log(stretch).reshape(len(stretch), -1).sum(1)
         return [(points, log_jacobian)] if len(parents) > 1 else []
 
+    def _factors_or_nan(self, points: Values) -> list[np.ndarray]:
+        """Give NaN where the model raises an error, as a solver may far from the draws."""
+        try:
+            return self._at(points, "factors", self._factor_graphs)
+        except (ArithmeticError, IndexError, ValueError):
+            # An error at a real draw is a fault, and is raised here.
+            like = self._at(self.unconstrained(self._draw), "factors", self._factor_graphs)
+        count = len(next(iter(points.values())))
+        if count == 1:
+            return [np.full(1, np.nan, own.dtype) for own in like]
+        halves = (
+            self._factors_or_nan({name: own[half] for name, own in points.items()})
+            for half in (slice(count // 2), slice(count // 2, None))
+        )
+        return list(map(np.concatenate, zip(*halves, strict=True)))
+
+    def _operations(self) -> list[Op]:
+        """Return the operations in the density, or none if PyMC cannot derive it."""
+
+        def find() -> list[Op]:
+            try:
+                return [v.owner.op for v in ancestors(self._factor_graphs()) if v.owner]
+            except NotImplementedError:
+                return []
+
+        return remembered(self.model, ("joint density", "operations"), find)
+
     def _factor_graphs(self) -> list[Variable]:
         def build() -> list[Variable]:
             model = self.model
@@ -159,6 +184,25 @@ class JointDensity:
 
     def _by_value_name(self, points: Values) -> Values:
         return {value.name: points[name] for name, value in self._value_vars.items()}
+
+
+def total_of(factors: Values, rest: np.ndarray) -> np.ndarray:
+    """Add up the terms of a log-density, and give -inf wherever the sum is not finite."""
+    with np.errstate(invalid="ignore"):
+        total = sum(factors.values(), rest.astype(float))
+    return np.where(np.isfinite(total), total, -np.inf)
+
+
+def all_finite(points: Values) -> np.ndarray:
+    """Tell at which points every coordinate is finite."""
+    return np.all([np.isfinite(own).reshape(len(own), -1).all(1) for own in points.values()], 0)
+
+
+def _runs_in_python(op: Op) -> bool:
+    """Tell whether an operation takes one draw at a time, as a loop or a user's own solver does."""
+    library = type(op).__module__.partition(".")[0]
+    is_foreign = library not in ("pytensor", "pymc", "pymc_nefsens")
+    return is_foreign or isinstance(op, Scan | FromFunctionOp | pm.ode.DifferentialEquation)
 
 
 def _log_jacobian(transform: Transform, value: Variable, rv: Variable) -> Variable:

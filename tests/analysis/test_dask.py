@@ -50,7 +50,7 @@ def test_the_whole_posterior_is_never_asked_for_at_once():
     nef.sensitivity(idata, model=model)
     assert max(requests) == 750
     # One pass each for the scores, the quantities and the test of the draws.
-    assert sum(requests) < 3.1 * draws.size
+    assert sum(requests) < 3.2 * draws.size
 
 
 def test_a_quantity_that_pools_draws_is_refused():

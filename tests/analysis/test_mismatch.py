@@ -190,6 +190,13 @@ def discrete(rng):
     return {"rate": rate, "n": rng.poisson(rate), "z": rng.binomial(1, 0.02, (*USUAL, 3))}
 
 
+def index(rng):
+    z = pm.Categorical("z", [0.2, 0.3, 0.5], shape=4)
+    pm.Normal("x", pm.Data("centres", [0.0, 1.0, 5.0])[z], 1)
+    z = rng.choice(3, (*USUAL, 4), p=[0.2, 0.3, 0.5])
+    return {"z": z, "x": rng.normal(np.array([0, 1, 5])[z])}
+
+
 def underflow(rng):
     pm.Dirichlet("w", np.full(3, 0.002))
     return {"w": special.softmax(np.log(rng.random((*USUAL, 3))) / 0.002, -1)}
@@ -201,7 +208,8 @@ def two_modes(rng):
 
 
 @pytest.mark.parametrize(
-    "build", [jump, wall, untransformed, circle, funnel, cauchy, discrete, underflow, two_modes]
+    "build",
+    [jump, wall, untransformed, circle, funnel, cauchy, discrete, index, underflow, two_modes],
 )
 def test_right_draws_that_fool_a_plain_stein_test(build):
     with pm.Model() as model, warnings.catch_warnings(action="error", category=RuntimeWarning):
@@ -241,6 +249,21 @@ def test_a_minibatch_stands_for_all_the_data():
     exact = stats.norm(y.sum() / 1001, 1001**-0.5).rvs(USUAL, random_state=0)
     assert not found(posterior(mu=exact), model)
     assert found(posterior(mu=exact + 0.02), model)
+
+
+def test_a_solver_that_fails_far_from_the_draws():
+    @pytensor.wrap_py(itypes=[pytensor.tensor.dscalar], otypes=[pytensor.tensor.dvector])
+    def solver(mu):
+        if abs(mu) > 5:
+            raise ValueError("did not converge")
+        return np.full(3, mu)
+
+    with pm.Model() as model:
+        pm.Normal("y", solver(pm.Normal("mu", 0, 1)), 1, observed=[1.0, 2, 3])
+    idata = posterior(mu=RNG(0).normal(1.5, 0.5, USUAL))
+    result = nef.reweight(idata, {"mu.mu": [1.0]}, model=model)
+    assert result["estimate"]["mu"].item() == pytest.approx(1.75, abs=0.04)
+    assert found(posterior(mu=RNG(0).normal(2, 0.5, USUAL)), model)
 
 
 def test_in_single_precision():
