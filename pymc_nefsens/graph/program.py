@@ -6,7 +6,7 @@ that would run one element at a time, and keeps its intermediate arrays small.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.linalg import SolveTriangular
+from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
 _ARRAY_BYTES = 2**22
@@ -50,6 +51,8 @@ class Program:
             else:
                 self.per_block.append(node)
                 varying.update(node.outputs)
+        #: How many draws fit in a block, for inputs of given shapes.
+        self._block_sizes: dict[tuple, int] = {}
         self.last_use = {
             v: node for node in self.per_block for v in node.inputs if v not in outputs
         }
@@ -60,12 +63,13 @@ class Program:
             v: v.data if isinstance(v, Constant) else v.get_value(borrow=True) for v in self.stored
         }
         known.update(zip(self.fixed, fixed, strict=True))
+        shapes = (*(own.shape[1:] for own in batched), *map(np.shape, known.values()))
         self._run(self.once, known)
         results = {v: known[v] for v in self.outputs if v in known}
         varying = {v for v in self.outputs if v not in known}
-        size, start, step = len(batched[0]) if varying else 0, 0, _TRIAL_DRAWS
+        size, start = len(batched[0]) if varying else 0, 0
         while start < size:
-            stop = min(start + step, size)
+            stop = min(start + self._block_sizes.get(shapes, _TRIAL_DRAWS), size)
             pairs = zip(self.batched, batched, strict=True)
             values = known | {v: np.asarray(draws[start:stop], v.dtype) for v, draws in pairs}
             largest = self._run(self.per_block, values)
@@ -73,7 +77,8 @@ class Program:
                 if start == 0:
                     results[v] = np.empty((size, *values[v].shape[1:]), v.dtype)
                 results[v][start:stop] = values[v]
-            start, step = stop, max(1, _ARRAY_BYTES * (stop - start) // largest)
+            self._block_sizes[shapes] = max(1, _ARRAY_BYTES * (stop - start) // largest)
+            start = stop
         return [results[v] for v in self.outputs]
 
     def _run(self, nodes: Iterable[Apply], values: dict[Variable, Any]) -> int:
@@ -94,6 +99,8 @@ def _operation(node: Apply) -> Callable[..., list]:
     function = _ARRAY_FUNCTIONS.get(type(getattr(node.op, "scalar_op", None)))
     if isinstance(getattr(node.op, "core_op", None), SolveTriangular):
         function = partial(_solve_triangular, node.op.core_op)
+    if function is None and isinstance(node.op, Elemwise):
+        function = _numpy_function(node)
     if function is not None:
         return lambda *inputs: [np.asarray(function(*inputs), node.outputs[0].dtype)]
     node.op.prepare_node(node, None, None, "py")
@@ -108,6 +115,20 @@ def _operation(node: Apply) -> Callable[..., list]:
         return [cell[0] for cell in storage]
 
     return perform
+
+
+def _numpy_function(node: Apply) -> Callable[..., np.ndarray] | None:
+    """Return an elementwise operation's NumPy function, without PyTensor's costly checks."""
+    name, arity, outputs = node.op.nfunc_spec or ("", 0, 0)
+    if outputs != 1 or node.op.inplace_pattern:
+        return None
+    function, dtype = import_func_from_string(name), node.outputs[0].dtype
+    if isinstance(function, np.ufunc) and dtype.startswith("float"):
+        # NumPy would take the logarithm of a small integer in half precision.
+        function = partial(function, dtype=dtype)
+    if isinstance(node.op.scalar_op, ps.Add | ps.Mul):
+        return lambda *inputs: reduce(function, inputs)
+    return function if arity == len(node.inputs) else None
 
 
 def _solve_triangular(op: SolveTriangular, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
