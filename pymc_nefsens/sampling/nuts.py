@@ -32,7 +32,8 @@ def sample_with_pymc(
     if options.get("nuts_sampler") in (None, "nutpie") and (name := _name_with_comma(model)):
         _log.info("Not using nutpie, which cannot return draws with a comma in %r.", name)
         options["nuts_sampler"] = "pymc"
-    asked = options.pop("idata_kwargs", None) or {}
+    asked = dict(options.pop("idata_kwargs", None) or {})
+    pointwise = asked.pop("log_likelihood", False)
     options |= {
         "draws": draws,
         "chains": chains,
@@ -48,6 +49,10 @@ def sample_with_pymc(
     if not asked.get("include_transformed"):
         with keeping_draws("Setting the transformed values aside"):
             idata = _set_transformed_aside(idata, model)
+    if pointwise:
+        with keeping_draws("Computing the log-likelihood"):
+            names = None if pointwise is True else pointwise
+            pm.compute_log_likelihood(idata, model=model, var_names=names, progressbar=False)
     return idata
 
 

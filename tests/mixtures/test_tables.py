@@ -162,3 +162,13 @@ def test_pymc_can_start_its_chains_in_single_precision(family):
         model = nef.mixture_model(X, family, 2, 1, 3, counts=COUNTS)
         start = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))(1)
     assert all(value.dtype == "float32" and np.isfinite(value).all() for value in start.values())
+
+
+@pytest.mark.parametrize("times", [1, 1000])
+def test_draws_survive_a_log_likelihood_that_is_refused(times):
+    counts = times * np.array([30, 40, 20])
+    with nef.mixture_model([0, 1, 5], nef.families.Poisson(), 1, 1.0, 2.0, counts=counts):
+        options = {"tune": 20, "chains": 1, "random_seed": 1, "progressbar": False}
+        idata = nef.sample(20, idata_kwargs={"log_likelihood": True}, **options)
+    assert idata["posterior"].sizes["draw"] == 20
+    assert ("log_likelihood" in idata.children) == (times == 1)
