@@ -118,6 +118,7 @@ class Effects:
             reasons_where(~is_finite, verdicts.NOT_FINITE),
             reasons_where(found.is_discrete, verdicts.DISCRETE),
             mixing_doubts(draws),
+            verdicts.seam_doubts(draws, self.quantities.fit.periods.get(name)),
             verdicts.scarcity_doubts(
                 summary, lambda: self.quantities.can_vary(name)[columns], question.prob
             ),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.logprob.transforms import CircularTransform
 from pytensor.graph import Variable
 
 from pymc_nefsens.analysis.names import as_index
@@ -58,6 +59,15 @@ class Fit:
     def density(self) -> JointDensity:
         """The model's whole log-density."""
         return JointDensity(self.model, self.at(np.zeros(1, int)))
+
+    @cached_property
+    def periods(self) -> dict[str, float]:
+        """The free variables that lie on a circle, each with the length of one turn."""
+        transforms = self.model.rvs_to_transforms.items()
+        found = {rv.name: 2 * np.pi for rv, own in transforms if isinstance(own, CircularTransform)}
+        for mixture, _ in self.labelled.mixtures:
+            found |= mixture.periods if mixture.can_relabel else {}
+        return found
 
     def narrowed(self, draws: xr.Dataset) -> xr.Dataset:
         """Return the selected chains and draws of a group."""

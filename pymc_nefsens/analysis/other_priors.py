@@ -80,7 +80,8 @@ def doubts_about(quantities: Quantities, tables: Mapping[str, Columns]) -> dict[
         draws = tables[name].read(run)
         is_finite, _ = clean(draws)
         scarce = verdicts.scarcity_doubts(summarise(draws), lambda: quantities.can_vary(name)[run])
-        found = verdicts.joined(verdicts.mixing_doubts(draws), scarce)
+        seam = verdicts.seam_doubts(draws, quantities.fit.periods.get(name))
+        found = verdicts.joined(verdicts.mixing_doubts(draws), scarce, seam)
         return np.where(is_finite, found, verdicts.NOT_FINITE)
 
     return {

@@ -30,6 +30,10 @@ UNSEEN = (
     "other is unknown. Draw more"
 )
 THIN_TAIL = "too few effective draws lie beyond this quantile. Draw more"
+SEAM = (
+    "this angle's draws lie on both sides of the point where its circle closes. Turn it with "
+    "quantities=, so that they lie together"
+)
 UNKNOWN_ORIGIN = (
     "the model does not know this variable, which may depend on the hyperparameter directly. "
     "Compute it with quantities="
@@ -115,6 +119,16 @@ def scarcity_doubts(
         reasons_where(summary.is_constant & (summary.is_constant.any() and can_vary()), UNSEEN),
         THIN_TAIL if is_thin else "",
     )
+
+
+def seam_doubts(draws: np.ndarray, period: float | None) -> np.ndarray | str:
+    """Return a reason for each angle whose spread would shrink if the circle were cut elsewhere."""
+    if period is None:
+        return ""
+    angles = draws.reshape(len(draws), -1) * 2 * np.pi / period
+    points = np.exp(1j * angles)
+    turned = np.angle(points * points.mean(1, keepdims=True).conj())
+    return reasons_where(angles.std(1) > 1.1 * turned.std(1), SEAM)
 
 
 def mixing_doubts(series: np.ndarray) -> np.ndarray:

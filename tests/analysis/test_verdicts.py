@@ -266,3 +266,15 @@ def test_a_reason_says_nothing_twice():
 def test_a_quantile_is_not_advised_to_one_who_asked_for_it():
     assert "Ask for a quantile" in heavy_tail("mean")
     assert "Ask for a quantile" not in heavy_tail("quantile")
+
+
+def test_an_angle_on_the_seam_of_its_circle():
+    """Its mean moves by one sd per step, which a mean across the seam would hide."""
+    with pm.Model():
+        pm.VonMises("angle", [0.5, np.pi], 50)
+        idata = posterior(angle=RNG(0).vonmises([0.5, np.pi], 50, (4, 1000, 2)))
+        turned = {"turned": lambda p: p["angle"].isel(angle_dim_0=1) % (2 * np.pi)}
+        table = nef.summary(nef.sensitivity(idata, quantities=turned))
+    assert table.loc[("angle[0]", "angle.mu[0]"), "verdict"] == "sensitive"
+    assert "circle closes" in table.loc[("angle[1]", "angle.mu[1]"), "reason"]
+    assert table.loc[("turned", "angle.mu[1]"), "standardized"] == pytest.approx(1, abs=0.1)
