@@ -18,16 +18,20 @@ from pymc_nefsens.graph.scores import distances_to_bounds
 from pymc_nefsens.graph.terms import Term
 
 _PILOT_VALUES = 1_000_000
-_NARROWING, _FEWEST_DRAWS = 3, 15
+_NARROWING, _FEWEST_DRAWS, _LOOKOUT = 3, 15, 2
 _LARGEST_Z = 3.0
 #: A bias of this many standard errors lowers the coverage from 95% to 93%.
 _HARMLESS_BIAS = 0.4
 
 
 def window_shares(size: int) -> np.ndarray:
-    """Return the share of `size` draws that each window may hold, widest first."""
+    """Return the share of `size` draws that each window may hold, widest first.
+
+    The last is no window for an estimate. It sees draws that come close to an empty one.
+    """
     shares = 0.8 * size**-0.2 / _NARROWING ** np.arange(12)
-    return shares[: max(1, np.sum(shares * size >= _FEWEST_DRAWS))]
+    count = max(1, np.sum(shares * size >= _FEWEST_DRAWS))
+    return np.append(shares[:count], min(1, _LOOKOUT * shares[0]))
 
 
 def window_widths(fit: Fit, catalogue: Catalogue, term: Term) -> list[np.ndarray]:
@@ -82,20 +86,37 @@ class BoundaryTerms:
         """Return `estimators.derivatives` for a run of scores, each pair in its own window."""
         found = derivatives(statistic, draws, influence, scores, moved)
         for i, start in self._within(run):
-            terms = self.table.read(slice(start, start + self.windows))
+            stored = self.table.read(slice(start, start + self.windows))
+            terms, lookout = stored[:-1], stored[-1]
             chosen = _widest_window(influence, terms)
+            # A window that the chains happen to miss has too small an error. So the error grows at
+            # least as the window narrows, and allows for one more visit.
+            narrowing = _NARROWING**chosen
+            least = found.mcse[:, i] * np.sqrt(narrowing)
             for window in np.unique(chosen[chosen > 0]):
                 score = scores[i] + terms[window] - terms[0]
                 direct = {0: moved[i]} if i in moved else {}
                 own = derivatives(statistic, draws, influence, score[None] - score.mean(), direct)
                 for figures, new in zip(found, own, strict=True):
                     figures[chosen == window, i] = new[chosen == window, 0]
+            visit = _one_visit(influence, lookout) * _LOOKOUT * narrowing
+            found.mcse[:, i] = np.hypot(np.maximum(found.mcse[:, i], least), visit)
         return found
 
     def _within(self, run: slice) -> list[tuple[int, int]]:
         """Return each column's position in a run of scores, and where its terms start."""
         places = ((column - run.start, i * self.windows) for i, column in enumerate(self.columns))
         return [place for place in places if 0 <= place[0] < run.stop - run.start]
+
+
+def _one_visit(influence: np.ndarray, term: np.ndarray) -> np.ndarray:
+    """Return what one stay of a chain at the bound adds to each quantity's derivative."""
+    if not term.var() > 0:
+        return np.zeros(len(influence))
+    sums = batch_sums(term)
+    length = max(1, sums.size * sums.var() / (term.size * term.var()))
+    chain, draw = np.unravel_index(abs(term).argmax(), term.shape)
+    return length * influence[:, chain, draw] * term[chain, draw] / term.size
 
 
 def _widest_window(influence: np.ndarray, terms: np.ndarray) -> np.ndarray:
@@ -109,9 +130,13 @@ def _widest_window(influence: np.ndarray, terms: np.ndarray) -> np.ndarray:
         # Centring the influence at its value beside the bound takes out the noise in the number of
         # draws there. That shows a change in the influence far better, but none in the density.
         squares = np.square(differences).reshape(len(differences), -1)
-        beside = own.reshape(len(own), -1) @ squares.T / squares.sum(1).clip(np.finfo(float).tiny)
+        seen = squares.sum(1).clip(np.finfo(float).tiny)
+        beside = own.reshape(len(own), -1) @ squares.T / seen
         both = np.stack([sums, sums - beside[..., None, None] * batch_sums(differences)])
-        noise = _LARGEST_Z * np.sqrt(np.square(both).sum((-2, -1)))
+        # A narrow window that happens to lack its largest terms would understate its noise.
+        expected = np.square(terms[window]).sum() * (_NARROWING ** np.arange(1, len(seen) + 1) - 1)
+        lack = np.clip(expected, seen, 4 * seen) / seen
+        noise = _LARGEST_Z * np.sqrt(lack * np.square(both).sum((-2, -1)))
         error = product_sums(own, terms[window, None]).std((-2, -1)) * np.sqrt(sums[0, 0].size)
         differs = abs(both.sum((-2, -1))) > np.maximum(noise, _HARMLESS_BIAS * error)
         rows = rows[differs.any((0, 2))]

@@ -126,7 +126,7 @@ def test_elements_and_their_parts():
 
 def test_a_bound_that_follows_a_random_parent():
     """Without data, E[x] = c E[parent] / 2, and E[parent] is the same whatever c is."""
-    parent = RNG(0).gamma(3, 1, SIZE)
+    parent = RNG(0).gamma(3, 1, (4, 25_000))
     with pm.Model():
         pm.Uniform("x", 0, pm.Data("c", 2.0) * pm.Gamma("parent", 3, 1))
         idata = posterior(parent=parent, x=RNG(1).uniform(0, 2 * parent))
@@ -196,6 +196,16 @@ def test_single_precision():
     assert (x == 1000).any()
     assert_derivative(sens, "x", "c", 1, 0.05)
     assert_derivative(sens, "x", "x.sigma", (2 / np.pi) ** 0.5, 0.05)
+
+
+def test_a_heavy_tail_that_just_misses_the_bound_has_an_error():
+    """Two observations leave 1 / x half-normal, and the derivative is 0.01. No draw passes 80."""
+    x = 1 / stats.truncnorm(2**0.5 / 80, np.inf, 0, 0.5**0.5).rvs((4, 1000), random_state=0)
+    with pm.Model():
+        pm.Normal("y", 0, pm.Uniform("x", 0, 100), observed=[1, -1])
+        sens = nef.sensitivity(posterior(x=x))
+    assert pick(sens, "derivative", "x", "x.upper") == 0
+    assert 0.001 < pick(sens, "mcse", "x", "x.upper") < 0.02
 
 
 def test_a_distant_bound_is_robust():
