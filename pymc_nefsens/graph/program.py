@@ -10,10 +10,13 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.linalg import SolveTriangular
 from pytensor.tensor.utils import import_func_from_string
@@ -96,6 +99,8 @@ class Program:
 
 
 def _operation(node: Apply) -> Callable[..., list]:
+    if isinstance(getattr(node.op, "scalar_op", None), ScalarLoop):
+        return _compiled_loop(node)
     function = _ARRAY_FUNCTIONS.get(type(getattr(node.op, "scalar_op", None)))
     if isinstance(getattr(node.op, "core_op", None), SolveTriangular):
         function = partial(_solve_triangular, node.op.core_op)
@@ -113,6 +118,18 @@ def _operation(node: Apply) -> Callable[..., list]:
         storage: list[list] = [[None] for _ in node.outputs]
         node.op.perform(node, list(inputs), storage)
         return [cell[0] for cell in storage]
+
+    return perform
+
+
+def _compiled_loop(node: Apply) -> Callable[..., list]:
+    """Compile a loop for each element, such as the series in an incomplete gamma's gradient."""
+    vectors = [pt.vector(dtype=variable.dtype) for variable in node.inputs]
+    function = pytensor.function(vectors, node.op(*vectors, return_list=True), mode="NUMBA")
+
+    def perform(*inputs: Any) -> list:
+        arrays = np.broadcast_arrays(*inputs)
+        return [own.reshape(arrays[0].shape) for own in function(*map(np.ravel, arrays))]
 
     return perform
 

@@ -253,3 +253,23 @@ def test_nothing_is_changed_compiled_again_or_kept_alive(monkeypatch):
     del model
     gc.collect()
     assert reference() is None
+
+
+def test_a_score_that_needs_a_series():
+    """PyTensor differentiates the incomplete gamma function by a loop for each draw."""
+
+    def mass(alpha, r):
+        return stats.gamma.cdf(3, alpha, scale=1 / r)
+
+    def mean(alpha):
+        return stats.uniform(0.5, 1).expect(
+            lambda r: alpha / r * mass(alpha + 1, r) / mass(alpha, r)
+        )
+
+    rng = np.random.default_rng(0)
+    r = rng.uniform(0.5, 1.5, SIZE)
+    x = stats.gamma.ppf(rng.random(SIZE) * mass(2, r), 2, scale=1 / r)
+    with pm.Model():
+        pm.Truncated("x", pm.Gamma.dist(2, pm.Uniform("r", 0.5, 1.5)), upper=3)
+        sens = nef.sensitivity(posterior(r=r, x=x), hyperparameters="x.alpha")
+    assert_derivative(sens, "x", "x.alpha", slope(mean, 2.0), 0.01)
