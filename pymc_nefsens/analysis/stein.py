@@ -54,13 +54,12 @@ def violated_identity(density: JointDensity, values: Values, chains: int) -> str
     log_density = density.log_density(points)
     if np.mean(np.isinf(log_density) & all_finite(points)) > 0.05:
         return "the model rules some of them out"
-    # A variable stays where it is if it has draws on the edge of its space, or is a constant.
-    movable = [
+    # A real variable stays where it is if it has an atom, never varies, or touches its edge.
+    movable = [name for name, own in every.items() if own.dtype.kind != "f" and own.size]
+    movable += [
         name
-        for name, own in every.items()
-        if np.isfinite(own).all()
-        and own.size
-        and (own.dtype.kind != "f" or np.ptp(own[is_pilot], 0).all())
+        for name in density.continuous
+        if (own := every[name]).size and np.isfinite(own).all() and np.ptp(own[is_pilot], 0).all()
     ]
 
     def is_unbalanced(moved: Callable[[int], tuple[Values, np.ndarray | float]]) -> bool:

@@ -20,7 +20,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pymc_nefsens.graph.dependence import Values, free_inputs
 from pymc_nefsens.graph.evaluation import over_draws, remembered
 from pymc_nefsens.graph.rebuilding import changed_model
-from pymc_nefsens.graph.signatures import is_distribution
+from pymc_nefsens.graph.signatures import is_distribution, law
 
 _LOOP_COST = 100_000
 # The last two parameters of these are a location and a scale.
@@ -46,7 +46,10 @@ class JointDensity:
         self._draw, self.parameter_count = draw, sum(own.size for own in draw.values())
         self._value_vars = {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
         self._factors = [*model.free_RVs, *model.observed_RVs, *model.potentials]
-        self.continuous = [rv.name for rv in model.free_RVs if rv.dtype.startswith("float")]
+        #: The variables that have a density, so that they may be moved by any amount.
+        self.continuous = [
+            rv.name for rv in model.free_RVs if rv.dtype.startswith("float") and not _has_atom(rv)
+        ]
 
     @cached_property
     def cost(self) -> int:
@@ -66,7 +69,8 @@ class JointDensity:
     def is_computable(self) -> bool:
         """False if PyMC has no density for the model, or a noisy one, as for `pm.Simulator`."""
         operations = self._operations()
-        return bool(operations) and not any(isinstance(op, RNGConsumerOp) for op in operations)
+        is_noisy = any(isinstance(op, RNGConsumerOp | MinibatchOp) for op in operations)
+        return bool(operations) and not is_noisy
 
     def unconstrained(self, values: Values) -> dict[str, np.ndarray]:
         """Return the points. A value on the edge of its space gives one that is not finite."""
@@ -156,7 +160,7 @@ class JointDensity:
         def find() -> list[Op]:
             try:
                 return [v.owner.op for v in ancestors(self._factor_graphs()) if v.owner]
-            except NotImplementedError:
+            except (NotImplementedError, TypeError):
                 return []
 
         return remembered(self.model, ("joint density", "operations"), find)
@@ -198,6 +202,12 @@ def all_finite(points: Values) -> np.ndarray:
     return np.all([np.isfinite(own).reshape(len(own), -1).all(1) for own in points.values()], 0)
 
 
+def _has_atom(rv: Variable) -> bool:
+    """Tell whether some value of a prior, or of a component of it, has probability of its own."""
+    parts = [v for v in rv.owner.inputs if is_distribution(v) and v.name is None]
+    return law(rv.owner.op) in ("Censored", "DiracDelta") or any(map(_has_atom, parts))
+
+
 def _runs_in_python(op: Op) -> bool:
     """Tell whether an operation takes one draw at a time, as a loop or a user's own solver does."""
     library = type(op).__module__.partition(".")[0]
@@ -226,8 +236,13 @@ def _gradients(total: Variable, variables: dict[str, Variable]) -> dict[str, Var
 
 def _with_all_data(model: pm.Model) -> pm.Model:
     """Return the model itself, or a copy in which each `pm.Minibatch` is all of its data."""
-    roots = [*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]
-    if not any(isinstance(v.owner.op, MinibatchOp) for v in ancestors(roots) if v.owner):
+
+    def has_minibatch(roots: list[Variable]) -> bool:
+        return any(isinstance(v.owner.op, MinibatchOp) for v in ancestors(roots) if v.owner)
+
+    # A Potential scales its batch up by hand, in a way that cannot be undone.
+    roots = [*model.basic_RVs, *model.rvs_to_values.values()]
+    if not has_minibatch(roots) or has_minibatch(model.potentials):
         return model
     copy = changed_model(model, {})
     for rv in copy.free_RVs:

@@ -197,6 +197,20 @@ def index(rng):
     return {"z": z, "x": rng.normal(np.array([0, 1, 5])[z])}
 
 
+def atoms(rng):
+    pm.Censored("x", pm.Normal.dist(pm.Normal("mu")), 0, None, default_transform=None)
+    pm.HurdleGamma("cost", 0.6, 2, 1, default_transform=None)
+    mu, cost = rng.normal(size=USUAL), rng.gamma(2, size=USUAL) * (rng.random(USUAL) < 0.6)
+    return {"mu": mu, "x": rng.normal(mu).clip(0), "cost": cost}
+
+
+def batch_in_a_potential(rng):
+    y = rng.normal(size=100)
+    batch = pm.Minibatch(y, batch_size=10)
+    pm.Potential("fit", 10 * pm.logp(pm.Normal.dist(pm.Flat("mu")), batch).sum())
+    return {"mu": rng.normal(y.mean(), 0.1, USUAL)}
+
+
 def underflow(rng):
     pm.Dirichlet("w", np.full(3, 0.002))
     return {"w": special.softmax(np.log(rng.random((*USUAL, 3))) / 0.002, -1)}
@@ -209,7 +223,10 @@ def two_modes(rng):
 
 @pytest.mark.parametrize(
     "build",
-    [jump, wall, untransformed, circle, funnel, cauchy, discrete, index, underflow, two_modes],
+    [
+        *(jump, wall, untransformed, circle, funnel, cauchy, discrete, index, atoms),
+        *(batch_in_a_potential, underflow, two_modes),
+    ],
 )
 def test_right_draws_that_fool_a_plain_stein_test(build):
     with pm.Model() as model, warnings.catch_warnings(action="error", category=RuntimeWarning):
