@@ -14,6 +14,8 @@ from pymc_nefsens.sampling.entry import NUTS_DRAWS
 from tests.mixtures.laws import CASES, EXPONENTIAL
 
 NORMAL, POISSON, GAMMA, BINOMIAL, NEGATIVE, SECANT = CASES
+# The walkers beyond the draws were tuned on the first hundred seeds.
+SEEDS = range(1000, 10**6)
 HYPERPARAMETERS = ["mu.m", "mu.mu0", "w.a"]
 
 
@@ -104,7 +106,7 @@ def main(runs=200, nuts_runs=100):
         )
         fits = {
             "compiled": (
-                nef.sample(model=model, random_seed=s, progressbar=False) for s in range(runs)
+                nef.sample(model=model, random_seed=s, progressbar=False) for s in SEEDS[:runs]
             )
         }
         if nuts_runs:
@@ -113,7 +115,9 @@ def main(runs=200, nuts_runs=100):
             # These are the numbers of draws that nef.sample and pm.sample ask for by default.
             for draws in (NUTS_DRAWS, 1000):
                 run = partial(nutpie.sample, compiled, draws=draws, **options)
-                fits[f"NUTS, 4 × {draws:,}"] = map(lambda s, run=run: run(seed=s), range(nuts_runs))
+                fits[f"NUTS, 4 × {draws:,}"] = map(
+                    lambda s, run=run: run(seed=s), SEEDS[:nuts_runs]
+                )
         for sampler, draws in fits.items():
             ours, posters, flagged = np.mean(
                 [one_run(d, model, case, m, mu0, truth) for d in draws], 0
