@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -20,11 +20,17 @@ from pymc_nefsens.draws import (
     read_posterior,
     read_unconstrained,
 )
+from pymc_nefsens.graph.conjugate import read_conjugate_mixture
 from pymc_nefsens.graph.dependence import transformed_names
 from pymc_nefsens.graph.joint import JointDensity
 from pymc_nefsens.graph.lowering import plain_model
 from pymc_nefsens.graph.signatures import law
 from pymc_nefsens.labels.relabeling import consistent_labels
+
+if TYPE_CHECKING:
+    from pymc_nefsens.sampling.unvisited import UnvisitedModes
+
+_DRAWS_FOR_MODES = 40_000
 
 
 def flattened(draws: xr.Dataset) -> dict[str, np.ndarray]:
@@ -59,6 +65,17 @@ class Fit:
     def density(self) -> JointDensity:
         """The model's whole log-density."""
         return JointDensity(self.model, self.at(np.zeros(1, int)))
+
+    @cached_property
+    def modes(self) -> "UnvisitedModes | None":
+        """For a conjugate mixture, what weighs the modes that these draws never visited."""
+        mixture = read_conjugate_mixture(self.model) if self.labelled.mixtures else None
+        if mixture is None or mixture.w_name is None or mixture.k == 1:
+            return None
+        from pymc_nefsens.sampling.unvisited import UnvisitedModes
+
+        draws = self.spaced(self.free, _DRAWS_FOR_MODES)
+        return UnvisitedModes(mixture, draws[mixture.w_name], draws[mixture.mu_name])
 
     @cached_property
     def periods(self) -> dict[str, float]:

@@ -15,6 +15,8 @@ from pymc_nefsens.labels.permutations import at_random
 
 #: Densities that differ by less than this give the same estimates, to a thousandth of an sd.
 _HARMLESS = 2e-3
+_LARGEST_MISSED_SHARE = 0.1
+_FOREIGN = "the draws are not from this model's posterior"
 #: The samplers whose stored log-density is on PyMC's unconstrained scale.
 _PYMC_SAMPLERS = ("pymc", "nutpie", "numpyro", "blackjax", "pymc_nefsens")
 #: Statistics of step methods that may take turns with NUTS, and move a draw after it stored `lp`.
@@ -33,7 +35,13 @@ def mismatch(fit: Fit) -> str:
     evidence = _stored_density_test(fit, density)
     if evidence is None:
         evidence = _stein_test(fit, density)
-    return evidence and f"the draws are not from this model's posterior: {evidence}. {_remedy(fit)}"
+    # Both tests are local, so draws from a minor mode alone pass them.
+    if not evidence and fit.modes and (share := fit.modes.share()) > _LARGEST_MISSED_SHARE:
+        return (
+            f"{_FOREIGN}: they never visit modes that hold about {share:.0%} of it. nef.sample "
+            "searches for modes"
+        )
+    return evidence and f"{_FOREIGN}: {evidence}. {_remedy(fit)}"
 
 
 def _remedy(fit: Fit) -> str:

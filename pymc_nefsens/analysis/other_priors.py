@@ -22,12 +22,9 @@ from pymc_nefsens.graph.scores import bounds, log_density
 from pymc_nefsens.graph.signatures import Kind
 from pymc_nefsens.graph.sources import Source
 from pymc_nefsens.graph.terms import Term
-from pymc_nefsens.sampling.unvisited import UnvisitedModes
 
 type Setting = dict[Hyperparameter, float]
 type Changes = Mapping[Source, np.ndarray]
-
-_DRAWS_FOR_MODES = 40_000
 
 
 @dataclass
@@ -181,20 +178,12 @@ class Reweighter:
             log_ratios,
         )
 
-    @cached_property
-    def _modes(self) -> UnvisitedModes | None:
-        mixture = read_conjugate_mixture(self.fit.model)
-        if mixture is None or mixture.w_name is None or mixture.k == 1:
-            return None
-        draws = self.fit.spaced(self.fit.free, _DRAWS_FOR_MODES)
-        return UnvisitedModes(mixture, draws[mixture.w_name], draws[mixture.mu_name])
-
     def _in_other_modes(self, changes: Changes) -> float:
         """Return the share that a conjugate mixture would put in unvisited modes, if it matters."""
-        if self._modes is None:
+        if self.fit.modes is None:
             return 0.0
         changed = read_conjugate_mixture(changed_model(self.fit.model, changes))
-        share = self._modes.share(changed) if changed else 0.0
+        share = self.fit.modes.share(changed) if changed else 0.0
         # Another mode may lie any distance away, so a share matters unless chance explains it.
         return share if share > max(1e-3, 10 / (self.fit.chains * self.fit.length)) else 0.0
 

@@ -90,7 +90,7 @@ class UnvisitedModes:
         log_w = np.log(np.maximum(np.asarray(w, float), 1e-300))
         self.visits = Visits(posterior, self.rows, log_w, u)
 
-    def share(self, changed: ConjugateMixture) -> float:
-        """Return their share of the posterior of `changed`, which differs only in its priors."""
-        modes = find_modes(with_priors(self.posterior, changed), self.rows)
-        return self.visits.missed_share(modes)
+    def share(self, changed: ConjugateMixture | None = None) -> float:
+        """Return their share of the posterior, or of that of a mixture with `changed` priors."""
+        posterior = self.posterior if changed is None else with_priors(self.posterior, changed)
+        return self.visits.missed_share(find_modes(posterior, self.rows))

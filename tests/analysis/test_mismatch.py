@@ -300,3 +300,18 @@ def test_a_mixture_that_was_edited(has_lp):
     assert not found(idata, nef.mixture_model(**typed))
     for edit in ({"mu0": 10.0}, {"family": nef.families.Gamma(3)}):
         assert found(idata, nef.mixture_model(**typed | edit))
+
+
+def test_draws_from_a_minor_mode_of_a_conjugate_mixture():
+    """Three clusters share two means, which is far better done by merging the upper two."""
+    x, counts = np.array([0.0, 16, 30]), np.array([50, 50, 50])
+    model = nef.mixture_model(x, nef.families.Normal(1.0), 2, 1e-3, 15.0, counts=counts)
+
+    def draws(first):
+        sizes = np.array([counts[:first].sum(), counts[first:].sum()])
+        totals = np.add.reduceat(counts * x, [0, first])
+        mu = RNG(0).normal((totals + 0.015) / (sizes + 1e-3), sizes**-0.5, (*USUAL, 2))
+        return posterior(w=RNG(1).dirichlet(1 + sizes, USUAL), mu=mu)
+
+    assert not found(draws(1), model)
+    assert "never visit modes that hold about 100%" in found(draws(2), model)
