@@ -114,7 +114,9 @@ def sensitivity(
     beyond = None if foreign else beyond_the_draws(fit)
     tails = beyond and Tails(beyond, asked, scores, catalogue, chosen)
     effects = Effects(question, scores, moved_columns(asked, catalogue, chosen), asked, tails)
-    shared = verdicts.joined(foreign, verdicts.sampler_doubt(fit), by_label)
+    is_far = beyond is not None and beyond.shares.sum() > verdicts.LARGEST_UNREACHED_SHARE
+    unreached = verdicts.reasons_where(is_far, verdicts.UNREACHED)
+    shared = verdicts.joined(foreign, verdicts.sampler_doubt(fit) or unreached, by_label)
     is_direct = np.array([bool(catalogue.parts.deterministics[h.source.name]) for h in chosen])
     label_doubts, added = asked.label_doubts(), strangers(fit)
     results = {

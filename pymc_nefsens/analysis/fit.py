@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from pymc_nefsens.sampling.unvisited import UnvisitedModes
 
 _DRAWS_FOR_MODES = 40_000
+_POINT = "__point__"  # Unlike any dimension of the user's.
 
 
 def flattened(draws: xr.Dataset) -> dict[str, np.ndarray]:
@@ -114,9 +115,9 @@ class Fit:
         self, positions: np.ndarray, names: Iterable[str] | None = None
     ) -> dict[str, np.ndarray]:
         """Return variables, by default the free ones, at positions counted chain after chain."""
-        chain, draw = (xr.Variable("point", index) for index in np.divmod(positions, self.length))
+        chain, draw = (xr.Variable(_POINT, index) for index in np.divmod(positions, self.length))
         part = self.posterior[self.free if names is None else list(names)]
-        part = in_memory(part.isel(chain=chain, draw=draw)).transpose("point", ...)
+        part = in_memory(part.isel(chain=chain, draw=draw)).transpose(_POINT, ...)
         return {str(name): draws.values for name, draws in part.items()}
 
     def as_draws(self, arrays: Mapping[str, np.ndarray]) -> xr.Dataset:

@@ -119,7 +119,7 @@ def _rounding_error(
 
 def _stein_test(fit: Fit, density: JointDensity) -> str:
     """Test as many evenly spaced draws as time and memory allow."""
-    count = np.clip(10_000_000 // density.cost, 400, 10_000)
+    count = np.clip(10_000_000 // density.cost, 400 if density.cost < 200_000 else 100, 10_000)
     count = min(count, max(64, 1_000_000 // density.parameter_count))
     values = flattened(fit.thinned(fit.free, count))
     # Relabelled draws come from one part of the posterior. Shuffled labels give the whole again.

@@ -146,7 +146,7 @@ class Reweighter:
             return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, message=weights.problem)
         beyond = self._beyond_the_draws(terms, changes, log_ratios)
         if (share := beyond.shares.sum() if beyond else 0.0) > LARGEST_UNVISITED_SHARE:
-            message = f"about {share:.0%} of that posterior lies where there are no draws"
+            message = f"as much as {share:.0%} of that posterior may lie where there are no draws"
             return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, message=message)
         if missed := self._in_other_modes(changes):
             message = f"about {100 * missed:.3g}% of that posterior lies in modes with no draws"

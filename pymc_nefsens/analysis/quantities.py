@@ -22,6 +22,9 @@ from pymc_nefsens.analysis.names import (
 )
 from pymc_nefsens.draws import SAMPLE_DIMS, blocks, in_memory
 from pymc_nefsens.graph.dependence import Values, derived, transformed_names
+from pymc_nefsens.graph.joint import is_noise
+from pymc_nefsens.graph.patterns import operation
+from pymc_nefsens.graph.smoothness import downstream, upstream
 
 type Functions = Mapping[str, Callable[[xr.Dataset], xr.DataArray]]
 
@@ -69,6 +72,7 @@ class Quantities:
             first = in_memory(first.head(draw=_TRIAL_DRAWS))
         found = self.evaluate(first, self.names)
         self._require_drawwise(first, found)
+        self._require_current_deterministics()
         self._found = None if fit.is_lazy else found
         self.templates = _templates(found)
         self._discrete = {name for name, draws in found.items() if draws.dtype.kind != "f"}
@@ -168,15 +172,13 @@ class Quantities:
         needed = [name] if name in self.variables else list(map(str, posterior.data_vars))
         needed = [n for n in needed if posterior[n].dims[:2] == SAMPLE_DIMS]
         arrays = {n: values[n] for n in needed if n in values}
-        arrays |= {
-            v.name: derived(model, v.name, values) for v in model.deterministics if v.name in needed
-        }
-        if others := [n for n in needed if n not in arrays]:
-            arrays |= self.fit.at(positions, others)
-        points = self.fit.as_draws(arrays)
+        computed = [v.name for v in model.deterministics if v.name in needed]
         try:
+            arrays |= {n: derived(model, n, values) for n in computed if n not in values}
+            if others := [n for n in needed if n not in arrays]:
+                arrays |= self.fit.at(positions, others)
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                draws = self.evaluate(points, [name])[name]
+                draws = self.evaluate(self.fit.as_draws(arrays), [name])[name]
         except (ValueError, KeyError, IndexError):
             return np.full((len(positions), self.templates[name].size), np.nan)
         return draws.values.reshape(len(positions), -1).astype(float)
@@ -184,7 +186,8 @@ class Quantities:
     def can_vary(self, name: str) -> np.ndarray:
         """Tell which elements may take other values than the draws show.
 
-        A true constant, such as the sum of weights, keeps its value far outside the draws too.
+        A true constant, such as the sum of weights, keeps its value far outside the draws too,
+        and comes from no comparison.
         """
         fit, size = self.fit, self.templates[name].size
         if name in fit.free and name not in self._discrete:
@@ -194,11 +197,43 @@ class Quantities:
         if name not in self._varies:
             positions = np.linspace(0, fit.chains * fit.length - 1, 4 * _TRIAL_DRAWS).astype(int)
             draws = fit.at(positions)
-            usual = self.at(name, draws, positions)
-            far = self.at(name, {n: _far_out(own) for n, own in draws.items()}, positions)
-            differs = ~np.isclose(far, usual, rtol=1e-6, atol=0) & ~np.isnan(far)
-            self._varies[name] = differs.any(0) | np.isnan(far).all(0)
+            far = np.stack([self.at(name, values, positions) for values in _far_out(draws)])
+            differs = ~np.isclose(far, self.at(name, draws, positions), rtol=1e-6, atol=0)
+            is_known = ~np.isnan(far)
+            varies = (differs & is_known).any((0, 1)) | ~is_known.any((0, 1))
+            self._varies[name] = varies | self._compares(name)
         return self._varies[name]
+
+    def _compares(self, name: str) -> np.ndarray | bool:
+        """Tell whether elements may come from a condition, which can hold in a narrow band only."""
+        fit, first = self.fit, np.zeros(1, int)
+        if name not in self.functions:
+            computed = downstream(fit.model.free_RVs, [fit.model[name]], fit.model.free_RVs)
+            return any(operation(variable) in ("LT", "LE", "GT", "GE") for variable in computed)
+        # Arithmetic passes an infinity on, and a comparison does not.
+        drawn = [str(n) for n, v in fit.posterior.items() if v.dims[:2] == SAMPLE_DIMS]
+        infinite = {n: np.full((1, *fit.posterior[n].shape[2:]), np.inf) for n in drawn}
+        return np.isfinite(self.at(name, infinite, first)[0])
+
+    def _require_current_deterministics(self) -> None:
+        """Refuse stored values that the model no longer computes, as after an edit."""
+        fit, model = self.fit, self.fit.model
+        random = set(model.basic_RVs)
+        for variable in model.deterministics:
+            name = variable.name
+            if name not in (fit.posterior if self.functions else self.variables):
+                continue
+            if any(map(is_noise, upstream([variable], random) - random)):
+                continue
+            count = np.clip(100_000 // max(1, fit.posterior[name][0, 0].size), 4, 64)
+            draws = fit.at(np.arange(min(count, fit.length)), [*fit.free, name])
+            stored, now = draws[name].astype(float), derived(model, name, draws)
+            if stored.shape != now.shape or not _often_differ(stored, now):
+                continue
+            raise ValueError(
+                f"The draws of {name!r} are not what the model computes from the other draws. If "
+                "it was edited, update them with pm.compute_deterministics."
+            )
 
     def _require_drawwise(self, posterior: xr.Dataset, found: dict[str, xr.DataArray]) -> None:
         """Refuse a function whose value at its extreme draws depends on the other draws."""
@@ -220,14 +255,27 @@ class Quantities:
                     )
 
 
-def _far_out(draws: np.ndarray) -> np.ndarray:
+def _far_out(draws: Values) -> Iterator[Values]:
     """Stretch draws away from their mean by factors of up to a million, which keeps their sums."""
-    rng, column = np.random.default_rng(0), (-1, *[1] * (draws.ndim - 1))
-    if draws.dtype.kind != "f":
-        # Any other value could be an index out of range.
-        return np.where(rng.random(draws.shape) < 0.5, draws, draws == 0).astype(draws.dtype)
-    factors = np.geomspace(1, 1e6, len(draws)).reshape(column)
-    return draws.mean(0) + factors * (draws - draws.mean(0))
+    rng, stretched, flipped = np.random.default_rng(0), {}, {}
+    for name, own in draws.items():
+        factors = np.geomspace(1, 1e6, len(own)).reshape(-1, *[1] * (own.ndim - 1))
+        stretched[name] = own.mean(0) + factors * (own - own.mean(0))
+        if own.dtype.kind != "f":
+            stretched[name] = (stretched[name] + factors).astype(int)
+            flipped[name] = np.where(rng.random(own.shape) < 0.5, own, own == 0).astype(own.dtype)
+    yield stretched
+    # An index has gone out of range there, so try 0 and 1 as well.
+    if flipped:
+        yield stretched | flipped
+
+
+def _often_differ(stored: np.ndarray, now: np.ndarray) -> bool:
+    """Allow for single precision, under which one draw may even cross a threshold."""
+    with np.errstate(invalid="ignore"):
+        size = np.abs(stored)
+        allowed = 0.01 * stored.std(0) + 1e-5 * size + 1e-6 * size.max(initial=1e-6)
+        return bool(((np.abs(now - stored) > allowed).sum(0) > 1).any())
 
 
 def _copies_of(posterior: xr.Dataset, index: tuple) -> xr.Dataset:

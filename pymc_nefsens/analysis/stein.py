@@ -13,6 +13,7 @@ The first quarter of each chain only chooses the moves, and the rest judge them.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -55,12 +56,17 @@ def violated_identity(density: JointDensity, values: Values, chains: int) -> str
     if np.mean(np.isinf(log_density) & all_finite(points)) > 0.05:
         return "the model rules some of them out"
     # A real variable stays where it is if it has an atom, never varies, or touches its edge.
-    movable = [name for name, own in every.items() if own.dtype.kind != "f" and own.size]
+    movable = [name for name in density.discrete if every[name].size]
     movable += [
         name
         for name in density.continuous
         if (own := every[name]).size and np.isfinite(own).all() and np.ptp(own[is_pilot], 0).all()
     ]
+    if not movable:
+        return ""
+    # An error from few effective draws is itself uncertain, so the limit is Student's.
+    freedom = max(1, _effective_size({name: points[name] for name in movable}, chains) / 4)
+    limit = -special.stdtrit(freedom, special.ndtr(-_CONFIRMED_Z))
 
     def is_unbalanced(moved: Callable[[int], tuple[Values, np.ndarray | float]]) -> bool:
         accepted = []
@@ -71,7 +77,7 @@ def violated_identity(density: JointDensity, values: Values, chains: int) -> str
             accepted.append(np.where(np.isfinite(log_density), special.expit(gain), 0))
         # One draw more or less can move the total by 1, however still the others are.
         z = _z_score(accepted[0] - accepted[1], chains, least_error=1.0)
-        return abs(float(z)) > _CONFIRMED_Z
+        return abs(float(z)) > limit
 
     gradients = {n: g for n, g in density.gradient(every).items() if n in movable}
     if gradients:
@@ -79,10 +85,10 @@ def violated_identity(density: JointDensity, values: Values, chains: int) -> str
         for move in _suspects(space, chains):
             if is_unbalanced(partial(space.moved, move)):
                 return move.fault
-    for name in (name for name in movable if name not in gradients):
-        step = every[name][is_pilot].std(0) / 2
-        if is_unbalanced(partial(_step_of_one_element, name, points[name], step)):
-            return f"those of {name} are too high or too low"
+    for name, half in product((name for name in movable if name not in gradients), (0, 1)):
+        pilot = every[name][is_pilot]
+        if is_unbalanced(partial(_step_of_one_element, density, name, points, pilot, half)):
+            return f"those of {name} have the wrong distribution"
     return ""
 
 
@@ -197,19 +203,34 @@ def _shear(
 
 
 def _step_of_one_element(
-    name: str, draws: np.ndarray, step: np.ndarray, sign: int
+    density: JointDensity, name: str, points: Values, pilot: np.ndarray, half: int, sign: int
 ) -> tuple[Values, np.ndarray]:
-    """Move one random element of each draw, for a variable that is discrete or has no gradient."""
-    flat, steps = draws.reshape(len(draws), -1).copy(), np.ravel(step)
+    """Move one random element of each draw, for a variable that is discrete or has no gradient.
+
+    Only steps within one half of its range count, so that a wrong spread shows as a shift does.
+    """
+    draws = points[name]
+    flat, steps = draws.reshape(len(draws), -1).copy(), np.ravel(pilot.std(0)) / 2
     if draws.dtype.kind != "f":
         flat, steps = flat.astype(int), np.maximum(steps.astype(int), 1)
     chosen = np.random.default_rng(0).integers(flat.shape[1], size=len(flat))
-    rows = np.arange(len(flat))
-    moved = flat[rows, chosen] + sign * steps[chosen]
-    # A value that no draw has could be an index out of range. Such a move is rejected.
-    is_seen = (moved >= flat.min(0)[chosen]) & (moved <= flat.max(0)[chosen])
-    flat[rows[is_seen], chosen[is_seen]] = moved[is_seen]
-    return {name: flat.reshape(draws.shape)}, np.where(is_seen, 0.0, -np.inf)
+    entries = np.arange(len(flat)), chosen
+    is_upper = flat[entries] + sign * steps[chosen] / 2 > np.ravel(pilot.mean(0))[chosen]
+    flat[entries] += sign * steps[chosen]
+    # A value that the prior rules out could be an index out of range.
+    log_prior, _ = density.prior(name, {**points, name: flat.reshape(draws.shape)})
+    counts = np.isfinite(log_prior) & (is_upper == half)
+    moved = np.where(counts[:, None], flat, draws.reshape(flat.shape)).reshape(draws.shape)
+    return {name: moved}, np.where(counts, 0.0, -np.inf)
+
+
+def _effective_size(points: Values, chains: int) -> float:
+    """Return a low quantile of the coordinates' effective sample sizes."""
+    flat = np.hstack([own.reshape(len(own), -1)[:, :50] for own in points.values()], dtype=float)
+    series = (flat - flat.mean(0)).T.reshape(flat.shape[1], chains, -1)
+    with np.errstate(invalid="ignore"):
+        sizes = (series.std((1, 2)) * len(flat) / error_of_total(batch_sums(series))) ** 2
+    return float(np.quantile(np.nan_to_num(sizes, nan=len(flat)), 0.1))
 
 
 def _z_score(series: np.ndarray, chains: int, least_error: float = 1e-6) -> np.ndarray:

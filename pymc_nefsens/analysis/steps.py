@@ -16,7 +16,9 @@ from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
 from pymc_nefsens.analysis.statistics import summarise
 from pymc_nefsens.analysis.weights import direction as direction_of_weight
 from pymc_nefsens.graph import scores
+from pymc_nefsens.graph.joint import runs_in_python
 from pymc_nefsens.graph.signatures import Kind
+from pymc_nefsens.graph.smoothness import upstream
 from pymc_nefsens.graph.terms import Term
 
 # How much work a step may take: numbers held at once, and draws of a prior and of its parents.
@@ -186,6 +188,8 @@ def _prior_points(
     """Yield each draw of the parents with draws of the prior, or else a grid and its spacing."""
     shape = catalogue.shapes[term.name]
     affordable = _MOST_VALUES // (np.prod(shape, dtype=int) * directions)
+    if is_slow := any(map(runs_in_python, upstream([term.logp], fit.model.basic_RVs))):
+        affordable = _FEW_PRIOR_DRAWS
     parents = _parents(fit, term, np.clip(affordable // 1000, 8, _PARENT_DRAWS_SIMULATED))
     count = len(next(iter(parents.values()))) if parents else 1
     size = int(np.clip(affordable // count, *_PRIOR_DRAWS))
@@ -198,10 +202,12 @@ def _prior_points(
                 scores.prior_draws(fit.model, term, one, size, seed=i) if grid is None else grid[0]
             )
         except NotImplementedError:
-            if term.batch_ndim < len(shape):
+            if term.batch_ndim < len(shape) or is_slow:
                 return
             grid = _grid(fit.spaced([term.name], 1000)[term.name])
             own = grid[0]
+        if own.shape[1:] != shape:
+            return  # The function of a CustomDist has ignored its size.
         yield one, own, None if grid is None else grid[1]
 
 

@@ -76,9 +76,14 @@ def beyond_the_draws(fit: Fit) -> Sample | None:
     values = flattened(relabelled["posterior"].to_dataset())
     is_beyond = np.zeros(len(found.shares), bool)
     for name in density.continuous:
-        outside = (values[name] < draws[name].min(0)) | (values[name] > draws[name].max(0))
+        low, high = draws[name].min(0), draws[name].max(0)
+        # A walker that is still on an outermost draw may differ from it by rounding.
+        outside = (values[name] < low) | (values[name] > high)
+        outside &= ~np.isclose(values[name].clip(low, high), values[name], rtol=1e-12, atol=0)
         is_beyond |= outside.reshape(len(outside), -1).any(1)
-    return few_of(Sample(values, found.positions, found.shares * is_beyond))
+    # Walkers oversample what the draws missed. One with a large weight is stuck, as in a funnel.
+    shares = found.shares.clip(max=2 / len(is_beyond))
+    return few_of(Sample(values, found.positions, shares * is_beyond))
 
 
 def _smooth(scores: Scores, run: slice) -> np.ndarray:

@@ -19,6 +19,7 @@ FEWEST_EFFECTIVE_DRAWS = 250
 SUSPECT_RHAT, LARGEST_RHAT = 1.02, 1.05
 LARGEST_DIVERGENT_SHARE = 0.002
 FEWEST_EVENTS = 10
+LARGEST_UNREACHED_SHARE = 0.15
 
 NO_STEP = "no prior defines a step for this hyperparameter. Give one with steps="
 SPANS = "the Monte Carlo interval spans the threshold. Draw more"
@@ -34,6 +35,10 @@ SEAM = (
     "this angle's draws lie on both sides of the point where its circle closes. Turn it with "
     "quantities=, so that they lie together"
 )
+UNREACHED = (
+    "much of this model's posterior lies beyond the draws. Sample again, and look for a removed "
+    "constraint or for several modes"
+)
 UNKNOWN_ORIGIN = (
     "the model does not know this variable, which may depend on the hyperparameter directly. "
     "Compute it with quantities="
@@ -44,8 +49,8 @@ def heavy_tail(stat: str) -> str:
     """Return the reason for a derivative that rests on a heavy tail."""
     remedy = "Draw more" if stat == "quantile" else "Ask for a quantile, or draw more"
     return (
-        "a heavy tail: a few draws carry the derivative, and rarer ones could change the verdict, "
-        f"as when a mixture's component is sometimes empty. {remedy}"
+        "a heavy tail: a few draws carry the derivative, and rarer ones could change the verdict. "
+        f"{remedy}"
     )
 
 

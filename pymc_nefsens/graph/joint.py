@@ -11,13 +11,13 @@ from pymc.logprob.transforms import CircularTransform, Transform
 from pymc.model.transform.basic import remove_minibatched_nodes
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.gradient import grad
-from pytensor.graph import Op, Variable, ancestors
+from pytensor.graph import Variable, ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor import TensorType
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from pymc_nefsens.graph.dependence import Values, free_inputs
+from pymc_nefsens.graph.dependence import Values, factor_inputs, free_inputs
 from pymc_nefsens.graph.evaluation import over_draws, remembered
 from pymc_nefsens.graph.rebuilding import changed_model
 from pymc_nefsens.graph.signatures import is_distribution, law
@@ -50,6 +50,7 @@ class JointDensity:
         self.continuous = [
             rv.name for rv in model.free_RVs if rv.dtype.startswith("float") and not _has_atom(rv)
         ]
+        self.discrete = [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]
 
     @cached_property
     def cost(self) -> int:
@@ -63,14 +64,13 @@ class JointDensity:
             return [pt.as_tensor(v.size) for v in [*model.basic_RVs, *model.potentials, *arrays]]
 
         total = int(np.sum(self._function("sizes", sizes)(self._draw)))
-        return max(total, _LOOP_COST) if any(map(_runs_in_python, self._operations())) else total
+        return max(total, _LOOP_COST) if any(map(runs_in_python, self._steps())) else total
 
     @property
     def is_computable(self) -> bool:
         """False if PyMC has no density for the model, or a noisy one, as for `pm.Simulator`."""
-        operations = self._operations()
-        is_noisy = any(isinstance(op, RNGConsumerOp | MinibatchOp) for op in operations)
-        return bool(operations) and not is_noisy
+        steps = self._steps()
+        return bool(steps) and not any(map(is_noise, steps))
 
     def unconstrained(self, values: Values) -> dict[str, np.ndarray]:
         """Return the points. A value on the edge of its space gives one that is not finite."""
@@ -100,6 +100,13 @@ class JointDensity:
         """Return the log-density with its Jacobian, which is -inf wherever it is undefined."""
         return total_of(*self.factors(points))
 
+    def prior(self, name: str, points: Values) -> list[np.ndarray]:
+        """Return one free variable's log-density, and the log-Jacobian, without the data's cost."""
+        position = list(self._value_vars).index(name)
+        return self._at(
+            points, ("prior", name), lambda: [self._factor_graphs()[i] for i in (position, -1)]
+        )
+
     def gradient(self, points: Values) -> dict[str, np.ndarray]:
         """Return its gradient with respect to each continuous variable that has one."""
 
@@ -121,9 +128,7 @@ class JointDensity:
         """
         model, points, parents = self.model, dict(moved), {name}
         log_jacobian = np.zeros(len(moved[name]))
-        for rv in model.free_RVs:
-            if not isinstance(rv.owner.op, _LOCATION_SCALE) or model.rvs_to_transforms[rv]:
-                continue
+        for rv in filter(self._can_be_carried, model.free_RVs):
             parameters = rv.owner.op.dist_params(rv.owner)[-2:]
             if parents.isdisjoint(free_inputs(model, parameters)):
                 continue
@@ -137,6 +142,16 @@ class JointDensity:
                 points[rv.name] = new_location + stretch * (start[rv.name] - location)
                 log_jacobian += np.log(stretch).reshape(len(stretch), -1).sum(1)
         return [(points, log_jacobian)] if len(parents) > 1 else []
+
+    def drags(self, name: str) -> bool:
+        """Tell whether a variable enters a prior whose own variable cannot be carried along."""
+        model = self.model
+        priors = [rv for rv in model.free_RVs if rv.name != name and not self._can_be_carried(rv)]
+        inputs = factor_inputs(model)
+        return any(name in inputs.get(prior.name, ()) for prior in [*priors, *model.potentials])
+
+    def _can_be_carried(self, rv: Variable) -> bool:
+        return isinstance(rv.owner.op, _LOCATION_SCALE) and not self.model.rvs_to_transforms[rv]
 
     def _factors_or_nan(self, points: Values) -> list[np.ndarray]:
         """Give NaN where the model raises an error, as a solver may far from the draws."""
@@ -154,16 +169,16 @@ class JointDensity:
         )
         return list(map(np.concatenate, zip(*halves, strict=True)))
 
-    def _operations(self) -> list[Op]:
-        """Return the operations in the density, or none if PyMC cannot derive it."""
+    def _steps(self) -> list[Variable]:
+        """Return what the density computes on its way, or nothing if PyMC cannot derive it."""
 
-        def find() -> list[Op]:
+        def find() -> list[Variable]:
             try:
-                return [v.owner.op for v in ancestors(self._factor_graphs()) if v.owner]
+                return [v for v in ancestors(self._factor_graphs()) if v.owner]
             except (NotImplementedError, TypeError):
                 return []
 
-        return remembered(self.model, ("joint density", "operations"), find)
+        return remembered(self.model, ("joint density", "steps"), find)
 
     def _factor_graphs(self) -> list[Variable]:
         def build() -> list[Variable]:
@@ -202,14 +217,22 @@ def all_finite(points: Values) -> np.ndarray:
     return np.all([np.isfinite(own).reshape(len(own), -1).all(1) for own in points.values()], 0)
 
 
+def is_noise(variable: Variable) -> bool:
+    """Tell whether a variable is drawn afresh at each evaluation."""
+    return isinstance(getattr(variable.owner, "op", None), RNGConsumerOp | MinibatchOp)
+
+
 def _has_atom(rv: Variable) -> bool:
     """Tell whether some value of a prior, or of a component of it, has probability of its own."""
     parts = [v for v in rv.owner.inputs if is_distribution(v) and v.name is None]
     return law(rv.owner.op) in ("Censored", "DiracDelta") or any(map(_has_atom, parts))
 
 
-def _runs_in_python(op: Op) -> bool:
+def runs_in_python(variable: Variable) -> bool:
     """Tell whether an operation takes one draw at a time, as a loop or a user's own solver does."""
+    op = getattr(variable.owner, "op", None)
+    if op is None:
+        return False
     library = type(op).__module__.partition(".")[0]
     is_foreign = library not in ("pytensor", "pymc", "pymc_nefsens")
     return is_foreign or isinstance(op, Scan | FromFunctionOp | pm.ode.DifferentialEquation)

@@ -97,7 +97,10 @@ class _Uses:
         def follow(node: Apply) -> set[Apply] | None:
             result, name = node.outputs[0], operation(node.outputs[0])
             if node in products:
-                return {node} if is_positive else None
+                # Only the root of a precision is a scale that divides. Others are of the model.
+                divides = name == "TrueDiv" and node.inputs[1] is variable
+                is_root = operation(unwrapped(variable, ())) in ("Sqrt", "Pow")
+                return {node} if is_positive and (is_root or not divides) else None
             if name in ("Exp", "Abs") and not is_positive:
                 return self._scaled(result, True, products)
             if is_positive:

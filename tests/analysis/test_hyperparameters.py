@@ -84,6 +84,7 @@ def cholesky_factor():
         (lambda z: pm.Normal("covariate", 0, 2) * z, False),
         (lambda z: pm.Bernoulli("is_used", 0.5) * z, False),
         (lambda z: pm.HalfNormal("tau") / z, False),
+        (lambda z: z * DOSE / pm.LogNormal("volume", 0.7, 0.05), False),
         (lambda z: pm.HalfNormal("tau") * pm.HalfCauchy("local", 1, shape=2) * z, True),
         (lambda z: z * DOSE / (pm.LogNormal("ed50") + DOSE), False),
         (lambda z: z * pt.exp(-pm.HalfNormal("decay") * DOSE), False),

@@ -233,10 +233,49 @@ def test_right_draws_that_fool_a_plain_stein_test(build):
         assert not found(posterior(**build(RNG(0))), model)
 
 
-def test_a_discrete_prior_that_was_edited():
+@pytest.mark.parametrize(
+    ("prior", "values"),
+    [
+        (lambda: pm.Bernoulli("z", 0.3), 2),
+        (lambda: pm.Categorical("z", [0.2, 0.6, 0.2]), 3),
+        (lambda: pm.DiscreteUniform("z", 0, 200), 20),
+    ],
+)
+def test_a_discrete_prior_that_was_edited(prior, values):
     with pm.Model() as model:
-        pm.Bernoulli("z", 0.3)
-    assert "those of z" in found(posterior(z=RNG(0).binomial(1, 0.5, USUAL)), model)
+        prior()
+    assert "those of z" in found(posterior(z=RNG(0).integers(values, size=USUAL)), model)
+
+
+def test_slow_chains_are_not_blamed_on_the_model():
+    with pm.Model() as model:
+        pm.Normal("x", shape=50)
+    for seed in range(10):
+        assert not found(posterior(x=autoregressive(RNG(seed), 0.998, (*USUAL, 50))), model)
+
+
+def test_a_constraint_that_was_removed_leaves_the_log_density_as_it_was():
+    x = np.abs(RNG(0).normal(size=USUAL))
+    with pm.Model():
+        pm.Normal("x")
+        table = nef.summary(nef.sensitivity(with_stats(posterior(x=x), lp=-(x**2) / 2)))
+    assert table["reason"].str.contains("lies beyond the draws").all()
+
+
+def test_a_deterministic_that_was_edited():
+    idata = rate_draws(USUAL)
+    idata["posterior"]["total"] = 2 * idata["posterior"]["rate"]
+    with rate_model() as model:
+        pm.Deterministic("total", 2.1 * model["rate"])
+        assert list(nef.sensitivity(idata, var_names="rate")["estimate"]) == ["rate"]
+        with pytest.raises(ValueError, match="'total' are not what the model computes"):
+            nef.reweight(idata, {"rate.alpha": [3]})
+
+
+def test_a_dimension_may_be_called_point():
+    with pm.Model(coords={"point": range(2)}) as model:
+        pm.Normal("x", dims="point")
+    assert not found(posterior({"x": ["point"]}, x=RNG(0).normal(size=(*USUAL, 2))), model)
 
 
 @pytest.mark.parametrize("transform", [{}, {"default_transform": None}])

@@ -230,3 +230,12 @@ def test_a_truncated_count():
         pm.Truncated("v", pm.Poisson.dist(3), lower=1, shape=2)
         sens = nef.sensitivity(posterior(v=RNG(0).choice(k, (2, 200, 2), p=mass)))
     assert step_of(sens, "v.mu") == pytest.approx(3 / np.cov(k, aweights=mass, ddof=0) ** 0.5)
+
+
+def test_a_custom_prior_that_ignores_its_size_has_no_step():
+    with pm.Model():
+        pm.CustomDist("x", 1.0, dist=lambda sd, size: pm.Normal.dist(0, sd, size=3).cumsum())
+        x = np.random.default_rng(0).normal(size=(2, 200, 3)).cumsum(-1)
+        sens = nef.sensitivity(posterior(x=x))
+    assert sens["hyperparameters"]["step"].isnull().all()
+    assert sens["derivative"]["x"].notnull().all()

@@ -55,3 +55,13 @@ def test_another_labelling_of_a_mixture_is_not_beyond_the_draws():
     sample = beyond_the_draws(Fit(posterior(mu=draws), model))
     assert (np.diff(sample.values["mu"]) > 0).all()
     assert sample.shares.sum() < 0.01
+
+
+def test_a_walker_that_is_stuck_in_a_funnel_stands_for_little():
+    with pm.Model() as model:
+        pm.Normal("x", 0, pm.HalfNormal("tau"), shape=8)
+    for seed in range(20):
+        tau = np.abs(RNG(seed).normal(size=(4, 1000)))
+        x = tau[..., None] * RNG(seed + 20).normal(size=(4, 1000, 8))
+        sample = beyond_the_draws(Fit(posterior(tau=tau, x=x), model))
+        assert sample is None or sample.shares.sum() < 0.03

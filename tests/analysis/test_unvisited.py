@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import special, stats
 
 import pymc_nefsens as nef
 from tests.analysis.exact_posteriors import posterior, rate_draws, rate_law, rate_model
@@ -21,11 +22,14 @@ def tau_masses(rate):
     return masses / masses.sum()
 
 
-def meta_analysis(is_centred):
+def meta_analysis(form="marginal"):
     with pm.Model() as model:
         tau = pm.Deterministic("tau", pm.Gamma("precision", 0.001, 0.001) ** -0.5)
-        if is_centred:
+        if form == "centred":
             pm.Normal("y", pm.Normal("theta", 0.4, tau, shape=6), ERRORS, observed=EFFECTS)
+        elif form == "multivariate":
+            theta = pm.MvNormal("theta", np.full(6, 0.4), tau**2 * np.eye(6))
+            pm.Normal("y", theta, ERRORS, observed=EFFECTS)
         else:
             pm.Normal("y", 0.4, (ERRORS**2 + tau**2) ** 0.5, observed=EFFECTS)
     return model
@@ -39,9 +43,9 @@ def meta_draws(seed):
     return posterior(precision=tau**-2, tau=tau, theta=rng.normal(mean, precision**-0.5))
 
 
-@pytest.mark.parametrize("is_centred", [False, True])
-def test_a_vague_gamma_with_a_smaller_rate_is_right_or_refused(is_centred):
-    rates, model = [7e-4, 1e-4, 1e-5, 1e-9], meta_analysis(is_centred)
+@pytest.mark.parametrize("form", ["marginal", "centred", "multivariate"])
+def test_a_vague_gamma_with_a_smaller_rate_is_right_or_refused(form):
+    rates, model = [7e-4, 1e-4, 1e-5, 1e-9], meta_analysis(form)
     exact = np.array([tau_masses(rate) @ TAU for rate in rates])
     for seed in range(10):
         result = nef.reweight(meta_draws(seed), {"precision.beta": rates}, model=model)
@@ -52,7 +56,7 @@ def test_a_vague_gamma_with_a_smaller_rate_is_right_or_refused(is_centred):
 
 def test_the_search_does_not_blame_the_prior_for_the_limit_of_the_draws():
     assert tau_masses(1e-9) @ TAU < 0.15
-    point = nef.tipping_point(meta_draws(0), "tau", 0.15, "precision.beta", model=meta_analysis(0))
+    point = nef.tipping_point(meta_draws(0), "tau", 0.15, "precision.beta", model=meta_analysis())
     assert not point.found
     assert 1e-9 < point.searched[0] < 5e-4
     assert "allows no more" not in repr(point)
@@ -86,3 +90,29 @@ def test_a_target_within_the_error_is_not_called_out_of_reach():
         point = nef.tipping_point(posterior(mu=draws), "mu", draws.mean() + 0.002, "mu.sigma")
     assert "may or may not reach" in repr(point)
     assert "within the Monte Carlo error" in point.reason
+
+
+def test_a_count_that_the_data_hardly_bound():
+    sizes = np.arange(1, 200_000)
+
+    def masses(p):
+        return special.softmax(stats.geom.logpmf(sizes, p) + stats.betabinom.logpmf(5, sizes, 1, 1))
+
+    values = [0.018, 0.005, 0.002]
+    present, exact = masses(0.02), [masses(p) @ sizes for p in values]
+    with pm.Model():
+        pm.BetaBinomial("y", n=pm.Geometric("size", 0.02), alpha=1, beta=1, observed=5)
+        for seed in range(10):
+            idata = posterior(size=np.random.default_rng(seed).choice(sizes, (4, 1000), p=present))
+            result = nef.reweight(idata, {"size.p": values})
+            assert np.isfinite(result["estimate"]["size"][0])
+            assert not (abs(result["estimate"]["size"] - exact) > 4 * result["mcse"]["size"]).any()
+
+
+def test_an_indicator_that_is_on_in_every_draw():
+    """The Bayes factor for the effect is 3.4 million, which a prior of 1e-7 overturns."""
+    with pm.Model():
+        pm.Normal("y", pm.Bernoulli("on", 0.5) * pm.Normal("b", 0, 3), 1, observed=6.0)
+        b = np.random.default_rng(0).normal(5.4, 0.9**0.5, (4, 1000))
+        result = nef.reweight(posterior(on=np.ones(b.shape, int), b=b), {"on.p": [0.01, 1e-7]})
+    np.testing.assert_allclose(result["estimate"]["b"], [5.4, np.nan], atol=0.06)

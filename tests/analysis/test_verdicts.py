@@ -227,6 +227,17 @@ def test_nor_does_such_a_deterministic_or_a_loss_that_is_zero_in_every_draw():
     assert judged(idata, "excess", model=model)[0] == "unreliable"
 
 
+@pytest.mark.parametrize(
+    "quantity",
+    [lambda p: 1.0 * (abs(p["d"] - 6) < 0.001), lambda p: 2.5 * np.maximum(p["n"] - 60, 0)],
+)
+def test_nor_a_narrow_band_or_the_excess_of_a_count(quantity):
+    with pm.Model() as model:
+        pm.Normal("d"), pm.Poisson("n", 20)
+    idata = posterior(d=RNG(0).normal(size=(4, 1000)), n=RNG(1).poisson(20, (4, 1000)))
+    assert "same outcome" in judged(idata, "q", "d.mu", model, quantities={"q": quantity})[1]
+
+
 def test_a_draw_diverges_if_any_of_its_steps_does():
     idata = with_divergences(12)
     flags = idata["sample_stats"]["diverging"]
