@@ -188,7 +188,8 @@ def _prior_points(
     """Yield each draw of the parents with draws of the prior, or else a grid and its spacing."""
     shape = catalogue.shapes[term.name]
     affordable = _MOST_VALUES // (np.prod(shape, dtype=int) * directions)
-    if is_slow := any(map(runs_in_python, upstream([term.logp], fit.model.basic_RVs))):
+    random = set(fit.model.basic_RVs)
+    if is_slow := any(map(runs_in_python, upstream([term.logp], random) - random)):
         affordable = _FEW_PRIOR_DRAWS
     parents = _parents(fit, term, np.clip(affordable // 1000, 8, _PARENT_DRAWS_SIMULATED))
     count = len(next(iter(parents.values()))) if parents else 1

@@ -42,6 +42,10 @@ def test_the_same_results_also_after_set_data():
         results = []
         for model in (plain, labelled):
             model.set_data("scale", scale)
+            current = pm.compute_deterministics(
+                idata["posterior"].to_dataset(), model=plain, progressbar=False
+            )
+            idata["posterior"]["theta"] = current["theta"]
             results.append(nef.sensitivity(idata, model=model))
         for group in ("derivative", "hyperparameters"):
             xr.testing.assert_allclose(*(result[group].to_dataset() for result in results))
