@@ -175,7 +175,7 @@ class Unvisited:
         """Return the ways to go beyond one tail of one element."""
         positions, points = self._draws
         coordinate = side * points[name].reshape(len(positions), -1)[:, element].astype(float)
-        count = int(np.clip(_MOST_VALUES / (self.density.cost * _MOST_RAYS * _ORIGINS), 16, 300))
+        count = int(np.clip(_MOST_VALUES / (self.density.cost * _MOST_RAYS * _ORIGINS), 16, 60))
         is_discrete = name in self.density.discrete
         grid = _whole_grid if is_discrete else _real_grid
 
