@@ -96,7 +96,7 @@ def read_unconstrained(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
     posterior = in_model_order(posterior.transpose(*SAMPLE_DIMS, ...), model)
     variables = {rv.name: posterior.variables[rv.name] for rv in model.free_RVs} | found
     ends = in_memory(xr.Dataset(variables).isel(draw=[0, -1]))
-    values = {str(name): v.values.reshape(-1, *v.shape[2:]) for name, v in ends.items()}
+    values = flattened(ends)
     return xr.Dataset(
         {
             other: found[other]
@@ -104,6 +104,11 @@ def read_unconstrained(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
             if other in found and _transforms_back(model, name, values)
         }
     )
+
+
+def flattened(draws: xr.Dataset) -> dict[str, np.ndarray]:
+    """Return each variable's draws with one draw axis, chain after chain."""
+    return {str(name): v.values.reshape(-1, *v.shape[2:]) for name, v in draws.items()}
 
 
 def _transforms_back(model: pm.Model, name: str, values: dict[str, np.ndarray]) -> bool:

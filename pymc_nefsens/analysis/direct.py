@@ -15,6 +15,7 @@ from pymc_nefsens.analysis.columns import Columns
 from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
+from pymc_nefsens.draws import flattened
 from pymc_nefsens.graph.scores import deterministics, jumping_deterministics
 from pymc_nefsens.graph.sources import Source
 
@@ -47,7 +48,7 @@ def recomputed(
     fit: Fit, catalogue: Catalogue, posterior: xr.Dataset, changes: Mapping[Source, np.ndarray]
 ) -> xr.Dataset:
     """Return draws in memory with the Deterministics that other values of sources give."""
-    draws = {n: posterior[n].values.reshape(-1, *posterior[n].shape[2:]) for n in fit.free}
+    draws = flattened(posterior[fit.free])
     values = catalogue.values | dict(changes)
     new: dict[str, np.ndarray] = {}
     for source in changes:

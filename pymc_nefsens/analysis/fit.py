@@ -16,6 +16,7 @@ from pymc_nefsens.draws import (
     SAMPLE_DIMS,
     Block,
     blocks,
+    flattened,
     in_memory,
     read_posterior,
     read_unconstrained,
@@ -32,11 +33,6 @@ if TYPE_CHECKING:
 
 _DRAWS_FOR_MODES = 40_000
 _POINT = "__point__"  # Unlike any dimension of the user's.
-
-
-def flattened(draws: xr.Dataset) -> dict[str, np.ndarray]:
-    """Return each variable's draws with one draw axis, chain after chain."""
-    return {str(name): v.values.reshape(-1, *v.shape[2:]) for name, v in draws.items()}
 
 
 class Fit:
@@ -98,18 +94,14 @@ class Fit:
         present = [name for name in wanted if name in self._with_unconstrained]
         return blocks(self._with_unconstrained[present], width, finite=self.free)
 
-    def thinned(self, names: Iterable[str], count: int) -> xr.Dataset:
-        """Load about `count` evenly spaced draws of some variables."""
+    def spaced(self, names: Iterable[str], count: int) -> dict[str, np.ndarray]:
+        """Load about `count` evenly spaced draws of some variables, with one draw axis."""
         key = names, every = tuple(names), max(1, self.chains * self.length // count)
         if key not in self._thinned:
             part = self.posterior[list(names)]
             part = part.isel(draw=slice(None, None, every), missing_dims="ignore")
             self._thinned[key] = in_memory(part)
-        return self._thinned[key]
-
-    def spaced(self, names: Iterable[str], count: int) -> dict[str, np.ndarray]:
-        """Return those draws with one draw axis."""
-        return flattened(self.thinned(names, count))
+        return flattened(self._thinned[key])
 
     def at(
         self, positions: np.ndarray, names: Iterable[str] | None = None

@@ -6,7 +6,7 @@ import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph import graph_inputs
 
-from pymc_nefsens.analysis.fit import Fit, flattened
+from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.stein import violated_identity
 from pymc_nefsens.draws import SAMPLE_DIMS
 from pymc_nefsens.graph.evaluation import remembered
@@ -121,7 +121,7 @@ def _stein_test(fit: Fit, density: JointDensity) -> str:
     """Test as many evenly spaced draws as time and memory allow."""
     count = np.clip(10_000_000 // density.cost, 400 if density.cost < 200_000 else 100, 10_000)
     count = min(count, max(64, 1_000_000 // density.parameter_count))
-    values = flattened(fit.thinned(fit.free, count))
+    values = fit.spaced(fit.free, count)
     # Relabelled draws come from one part of the posterior. Shuffled labels give the whole again.
     rng = np.random.default_rng(0)
     for mixture, _ in fit.labelled.mixtures:

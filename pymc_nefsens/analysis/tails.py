@@ -13,12 +13,13 @@ import xarray as xr
 from scipy import special
 
 from pymc_nefsens.analysis.columns import BLOCK_VALUES
-from pymc_nefsens.analysis.fit import Fit, flattened
+from pymc_nefsens.analysis.fit import Fit
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.score_table import Scores, score_table
 from pymc_nefsens.analysis.selection import Catalogue, Hyperparameter
 from pymc_nefsens.analysis.statistics import Statistic
 from pymc_nefsens.analysis.unvisited import Sample, few_of
+from pymc_nefsens.draws import flattened
 from pymc_nefsens.graph.dependence import Values
 from pymc_nefsens.graph.joint import all_finite
 from pymc_nefsens.labels.relabeling import relabel_like
@@ -68,7 +69,7 @@ def beyond_the_draws(fit: Fit) -> Sample | None:
     walkers = min(_MOST_WALKERS, _MOST_VALUES // (_STEPS * density.cost))
     if min(size, walkers) < _FEWEST_WALKERS or not (density.continuous and density.is_computable):
         return None
-    draws = flattened(fit.thinned(fit.free, size))
+    draws = fit.spaced(fit.free, size)
     found = _tempered(fit, density.unconstrained(draws), walkers)
     if found is None:
         return None
