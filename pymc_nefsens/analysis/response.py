@@ -8,8 +8,8 @@ import xarray as xr
 
 from pymc_nefsens.analysis.elements import Element
 from pymc_nefsens.analysis.estimators.effects import Question
-from pymc_nefsens.analysis.estimators.reweighter import Reweighter
-from pymc_nefsens.analysis.estimators.search import Probes, walk
+from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
+from pymc_nefsens.analysis.estimators.reweighting.search import Probes, walk
 from pymc_nefsens.analysis.reweighting import ReweightingWarning, estimate_settings
 from pymc_nefsens.analysis.sensitivity import estimate_sensitivity
 from pymc_nefsens.analysis.verdicts import UNRELIABLE

@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.analysis.estimators.reweighter import (
+from pymc_nefsens.analysis.estimators.reweighting.reweighter import (
     Estimates,
     Reweighter,
     check_tables,

@@ -9,8 +9,8 @@ from numbers import Real
 import numpy as np
 
 from pymc_nefsens.analysis.display import format_number, format_with_error, round_to_error
-from pymc_nefsens.analysis.estimators.reweighter import Reweighter
-from pymc_nefsens.analysis.estimators.search import Probes, Side, search
+from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
+from pymc_nefsens.analysis.estimators.reweighting.search import Probes, Side, search
 from pymc_nefsens.analysis.mismatch import MismatchWarning
 from pymc_nefsens.analysis.reweighting import ReweightingWarning
 from pymc_nefsens.analysis.verdicts import Z_95

@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.analysis.estimators.reweighter import Estimates, Reweighter
+from pymc_nefsens.analysis.estimators.reweighting.reweighter import Estimates, Reweighter
 from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
 from pymc_nefsens.analysis.perturbation import Setting
 from pymc_nefsens.analysis.quantities import Quantities

@@ -6,7 +6,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.analysis.elements import select_element
-from pymc_nefsens.analysis.estimators.reweighter import Reweighter
+from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
 from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
 from pymc_nefsens.analysis.tipping import TippingPoint, find_tipping_point
 from pymc_nefsens.api.prepare import prepare

@@ -174,8 +174,7 @@ class Draws:
                 for part in block_slices(stop - start, per_draw, MEMORY_VALUES)
             ]
         for chain, chunk in product(range(self.chains), chunks):
-            loaded = in_memory(xr.Dataset({n: v[chain, chunk] for n, v in variables.items()}))
-            arrays = {name: loaded.variables[name].values for name in variables}
+            arrays = _read_chunk(variables, chain, chunk)
             for name in set(lazy).intersection(self.free):
                 require_finite(name, arrays[name][None], chain, chunk.start)
             first = chain * self.length + chunk.start
@@ -183,7 +182,7 @@ class Draws:
                 # A view would keep the whole chunk alive.
                 values = {n: np.array(a[part], copy=bool(lazy) or None) for n, a in arrays.items()}
                 yield slice(first + part.start, first + part.stop), values
-            del loaded, arrays  # Before the next chunk is read.
+            del arrays  # Before the next chunk is read.
 
     @cached_property
     def unconstrained(self) -> xr.Dataset:
@@ -223,3 +222,11 @@ class Draws:
         diverging = stats["diverging"].astype(bool)
         diverging = diverging.any([dim for dim in diverging.dims if dim not in SAMPLE_DIMS])
         return int(diverging.sum()), float(diverging.mean())
+
+
+def _read_chunk(variables: Mapping[str, xr.Variable], chain: int, draws: slice) -> Values:
+    if all(isinstance(variable.data, np.ndarray) for variable in variables.values()):
+        # A search reads the draws hundreds of times, and xarray's indexing would dominate it.
+        return {name: variable.data[chain, draws] for name, variable in variables.items()}
+    loaded = in_memory(xr.Dataset({n: v[chain, draws] for n, v in variables.items()}))
+    return {name: loaded.variables[name].values for name in variables}

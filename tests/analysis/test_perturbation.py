@@ -7,7 +7,7 @@ import pytest
 
 import pymc_nefsens as nef
 from pymc_nefsens.analysis.estimators.effects import Question
-from pymc_nefsens.analysis.estimators.reweighter import Reweighter
+from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
 from pymc_nefsens.analysis.perturbation import InvalidSettingError, Perturbation, Scores
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.reweighting import ReweightingWarning, estimate_settings

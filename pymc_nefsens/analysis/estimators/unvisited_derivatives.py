@@ -2,7 +2,7 @@
 
 A short run may miss a region of little mass that carries much of a derivative, such as that in
 which a mixture's component is nearly empty. Short Metropolis chains, the walkers, reach it by
-sampling a tempered posterior, and importance weights give its mass. `unvisited_reweighting` deals
+sampling a tempered posterior, and importance weights give its mass. `reweighting.unvisited` deals
 with the mass that only another prior would put beyond the draws.
 """
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pymc_nefsens.analysis.estimators.search import Probe, search, walk
+from pymc_nefsens.analysis.estimators.reweighting.search import Probe, search, walk
 
 
 def test_the_search_closes_in_on_its_limit_whatever_the_strides():

@@ -10,8 +10,8 @@ from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.estimators.columns import Columns
 from pymc_nefsens.analysis.estimators.direct import directly_affected, recompute_deterministics
 from pymc_nefsens.analysis.estimators.importance import smooth_weights, weighted_mean
+from pymc_nefsens.analysis.estimators.reweighting.unvisited import UnvisitedMass
 from pymc_nefsens.analysis.estimators.statistics import SeriesSummary, clean
-from pymc_nefsens.analysis.estimators.unvisited_reweighting import UnvisitedMass
 from pymc_nefsens.analysis.mismatch import mismatch
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.analysis.quantities import Quantities

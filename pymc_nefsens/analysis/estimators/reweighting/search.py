@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nefsens.analysis.estimators.reweighter import Reweighter
+from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
 from pymc_nefsens.analysis.perturbation import InvalidSettingError
 from pymc_nefsens.core.reasons import Reason
 

@@ -1,0 +1,1 @@
+"""Estimates under other priors, from the draws in hand."""
