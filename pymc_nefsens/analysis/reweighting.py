@@ -1,11 +1,10 @@
 """Posterior means under other priors: by reweighting, or from a refit where that fails."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.analysis.estimators.reweighting.reweighter import (
@@ -15,18 +14,14 @@ from pymc_nefsens.analysis.estimators.reweighting.reweighter import (
     weighted_means,
 )
 from pymc_nefsens.analysis.mismatch import MismatchWarning
-from pymc_nefsens.analysis.perturbation import Perturbation, Setting, describe
+from pymc_nefsens.analysis.perturbation import Setting, describe
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.summary import FORMAT_VERSION
 from pymc_nefsens.analysis.verdicts import UNKNOWN_ORIGIN
-from pymc_nefsens.core.coordinates import SAMPLE_DIMS
-from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.names import stored_name
-from pymc_nefsens.core.reasons import join_reasons
+from pymc_nefsens.core.reasons import Reason, join_reasons
 
 _SHOWN_LINES = 5
-_NO_DATA = "a refit of a model with no data would only give its prior"
-_NOT_EXCHANGEABLE = "no refit can tie a prior to a label that is assigned afterwards"
 
 
 class ReweightingWarning(UserWarning):
@@ -36,11 +31,11 @@ class ReweightingWarning(UserWarning):
 def estimate_settings(
     reweighter: Reweighter,
     settings: list[Setting],
-    refit: Callable[[Sequence[int]], list[Estimates]] | None = None,
+    refit: Callable[[Sequence[Setting]], Iterable[Quantities | Reason]] | None = None,
 ) -> xr.DataTree:
     """Return the result of `nef.reweight` for any perturbation.
 
-    `refit` takes the positions of the settings at which reweighting failed, and samples them.
+    `refit` takes the settings at which reweighting failed, and samples them.
     """
     reweighter.quantities.require_room(len(settings), "settings")
     results = [_reweight(reweighter, setting) for setting in settings]
@@ -54,7 +49,7 @@ def estimate_settings(
     has_data = bool(model.observed_RVs or model.potentials)
     failed = [i for i, result in enumerate(results) if result.reason]
     if refit and failed:
-        refits = refit(failed) if has_data else [Estimates(reason=_NO_DATA)] * len(failed)
+        refits = map(_from_refit, refit([settings[i] for i in failed]))
         for i, new in zip(failed, refits, strict=True):
             # The diagnostics stay those of the weights, which say why there was a refit.
             old = results[i]
@@ -75,51 +70,12 @@ def _reweight(reweighter: Reweighter, setting: Setting) -> Estimates:
     return result
 
 
-def estimate_from_refit(
-    quantities: Quantities,
-    perturbation: Perturbation,
-    setting: Setting,
-    model: pm.Model,
-    idata: xr.DataTree,
-    prepare: Callable[[xr.DataTree, pm.Model], Draws],
-) -> Estimates:
-    """Return the estimates from new draws, `idata`, of the `model` that a setting gives.
-
-    They are labelled by the rule of the original draws, and then read by `prepare` as those were.
-    If that changes their new prior density, the prior names a label, and there are no estimates.
-    """
-    original = quantities.draws
-    relabeled = original.labeling.apply(idata, model)
-
-    def new_log_prior(tree: xr.DataTree) -> np.ndarray | int:
-        values = Draws.unchecked(tree, model).load(original.free)
-        return sum(perturbation.log_factors(values, setting).values())
-
-    if not np.allclose(new_log_prior(idata), new_log_prior(relabeled), equal_nan=True):
-        return Estimates(reason=_NOT_EXCHANGEABLE)
-    draws = prepare(relabeled, model)
-    draws = replace(draws, posterior=_match_layout(draws.posterior, original.posterior))
-    refitted = Quantities(
-        draws, quantities.variables, None, quantities.coords, quantities.functions
-    )
-    tables = refitted.columns()
+def _from_refit(refitted: Quantities | Reason) -> Estimates:
+    if isinstance(refitted, str):
+        return Estimates(reason=refitted)
+    tables, draws = refitted.columns(), refitted.draws
     means, errors = weighted_means(tables, np.full(draws.shape, 1 / draws.size))
     return Estimates(means, errors, check_tables(refitted, tables))
-
-
-def _match_layout(posterior: xr.Dataset, original: xr.Dataset) -> xr.Dataset:
-    """Give the draws the dimensions that the user's functions expect, and NaN for any not drawn."""
-    size = tuple(posterior.sizes[dim] for dim in SAMPLE_DIMS)
-    variables = {}
-    for name, old in original.data_vars.items():
-        if old.dims[:2] != SAMPLE_DIMS:
-            variables[name] = old.variable
-        elif name in posterior:
-            variables[name] = xr.Variable(old.dims, posterior[name].values)
-        else:
-            variables[name] = xr.Variable(old.dims, np.broadcast_to(np.nan, size + old.shape[2:]))
-    coords = original.drop_dims(SAMPLE_DIMS).coords
-    return xr.Dataset(variables, coords).assign_coords({d: posterior[d] for d in SAMPLE_DIMS})
 
 
 def _warn(settings: list[Setting], results: list[Estimates], suggest_refit: bool) -> None:

@@ -1,22 +1,20 @@
 """`reweight`: posterior means under other priors."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.analysis.estimators.reweighting.reweighter import Estimates, Reweighter
+from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
 from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
 from pymc_nefsens.analysis.perturbation import Setting
 from pymc_nefsens.analysis.quantities import Quantities
-from pymc_nefsens.analysis.reweighting import estimate_from_refit, estimate_settings
+from pymc_nefsens.analysis.reweighting import estimate_settings
 from pymc_nefsens.api.prepare import prepare
-from pymc_nefsens.core.executors import call_each, require_executor
+from pymc_nefsens.api.refits import Refitter
 from pymc_nefsens.core.inputs import finite_numbers
 from pymc_nefsens.core.names import Filter, Functions, VarNames
 from pymc_nefsens.core.reading import read_model
@@ -98,26 +96,12 @@ def reweight(
     model = read_model(model)
     if not isinstance(settings, Mapping) or not settings:
         raise ValueError(f"settings must map hyperparameters to lists of values, not {settings!r}.")
-    if repeated := sorted({"model", "random_seed", "executor"}.intersection(sample_kwargs or ())):
-        raise ValueError(f"Pass {repeated} to reweight itself, not in sample_kwargs.")
-    require_executor(executor)
     perturbation = select_to_set(model, list(settings))
     priors = _read_settings(perturbation.names, settings)
     selected = Quantities(prepare(idata, model, coords), var_names, filter_vars, coords, quantities)
-
-    def refit_settings(positions: Sequence[int]) -> list[Estimates]:
-        # A setting's seed does not depend on which of the others are refitted.
-        seeds = np.random.default_rng(random_seed).integers(2**30, size=len(priors))[positions]
-        models = [perturbation.changed_model(priors[i]) for i in positions]
-        samples = _sample_each(models, seeds.tolist(), executor, sample_kwargs or {})
-        with closing(samples):  # After an error, this cancels the refits that are still waiting.
-            return [
-                estimate_from_refit(selected, perturbation, priors[i], changed, sample, prepare)
-                for i, changed, sample in zip(positions, models, samples, strict=True)
-            ]
-
+    refitter = Refitter(selected, perturbation, random_seed, executor, sample_kwargs)
     reweighter = Reweighter(selected, perturbation)
-    return estimate_settings(reweighter, priors, refit_settings if refit else None)
+    return estimate_settings(reweighter, priors, refitter.refit if refit else None)
 
 
 def _read_settings(names: Sequence[str], settings: Mapping[str, Any]) -> list[Setting]:
@@ -131,25 +115,3 @@ def _read_settings(names: Sequence[str], settings: Mapping[str, Any]) -> list[Se
     if len(set(shapes.values())) > 1 or len(shape) > 1 or not shape[0]:
         raise ValueError(f"settings must hold lists of one length, but the shapes are {shapes}.")
     return [{name: float(values[i]) for name, values in columns.items()} for i in range(shape[0])]
-
-
-def _sample_each(
-    models: Sequence[pm.Model],
-    seeds: Sequence[int],
-    executor: Executor | None,
-    sample_kwargs: Mapping[str, Any],
-) -> Generator[xr.DataTree]:
-    """Yield each model's draws. The compiled sampler hands its chains to the executor itself."""
-    from pymc_nefsens.mixtures.conjugate import read_conjugate_mixture
-    from pymc_nefsens.sampling.sample import sample
-
-    # The number of chains is fixed, since by default it follows the number of cores.
-    options = {"chains": 4, "progressbar": False, **sample_kwargs, "relabel": False}
-    jobs = list(zip(models, seeds, strict=True))
-    if executor is None or read_conjugate_mixture(models[0]):
-        yield from (sample(model=m, random_seed=s, executor=executor, **options) for m, s in jobs)
-        return
-    # A worker may not start processes.
-    options = {"cores": 1} | options
-    tasks = [partial(sample, model=m, random_seed=s, **options) for m, s in jobs]
-    yield from call_each(executor, tasks)

@@ -240,7 +240,7 @@ def test_a_tail_that_has_barely_begun_gives_no_wrong_estimate():
 
 
 def test_a_seed_in_sample_kwargs_is_refused_before_any_refit():
-    with pytest.raises(ValueError, match=r"Pass \['random_seed'\] to reweight itself"):
+    with pytest.raises(ValueError, match=r"Pass \['random_seed'\] to the function itself"):
         nef.reweight(
             rate_draws(), {"rate.alpha": [3]}, model=rate_model(), sample_kwargs={"random_seed": 1}
         )
