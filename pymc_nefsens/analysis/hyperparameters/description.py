@@ -37,6 +37,8 @@ class Hyperparameter:
     is_broadcast: bool = False
     #: The Deterministics that it enters directly, as graphs of placeholders.
     deterministics: dict[str, Variable] = field(default_factory=dict)
+    #: The Potential that it multiplies, if it is the weight of one and so occurs in no graph.
+    potential: str | None = None
     #: Why it is varied only if the user names it.
     not_by_default: Reason = ""
     #: Why it has no derivative.

@@ -14,8 +14,10 @@ from pymc_nefsens.analysis.hyperparameters.description import (
     ParametrizedFactor,
 )
 from pymc_nefsens.analysis.hyperparameters.discovery.find import NAME_IT, broadcast_shape
+from pymc_nefsens.analysis.hyperparameters.discovery.literals import MAKE_IT_DATA
 from pymc_nefsens.analysis.hyperparameters.discovery.natural_edges import natural_edges
 from pymc_nefsens.analysis.hyperparameters.discovery.parametrize import describe_model
+from pymc_nefsens.analysis.hyperparameters.discovery.potentials import is_constraint
 from pymc_nefsens.core.compat.pymc.signatures import distribution_name
 from pymc_nefsens.core.graph.cache import per_model
 from pymc_nefsens.core.graph.dims import plain_model
@@ -83,9 +85,12 @@ class Catalog:
         self._cached_names: dict[tuple, list[str]] = {}
 
     def defaults(self, elementwise: bool = False) -> tuple[list[Entry], dict[str, Reason]]:
-        """Return what is varied unless the user chooses, and why each of the rest is not."""
+        """Return what is varied unless the user chooses, and why each of the rest is not.
+
+        The weights of Potentials are in neither, since they are not numbers in the model.
+        """
         chosen, left_out = [], {}
-        for h in self.typed:
+        for h in (h for h in self.typed if not h.potential):
             if reason := h.no_derivative or h.not_by_default or self._why_too_large(h):
                 left_out[h.name] = reason
                 continue
@@ -95,6 +100,37 @@ class Catalog:
                 else:
                     chosen += self._split([entry]) if elementwise else [entry]
         return chosen, left_out | self.description.cannot_vary
+
+    def defaults_to_set(self) -> tuple[list[Entry], dict[str, Reason]]:
+        """Return the `defaults`, with whatever else has a range that reweighting can find."""
+        chosen, left_out = self.defaults()
+        for h in self.typed:
+            if h.potential and h.is_settable:
+                chosen += self.entries(h)
+                if h.potential in left_out:
+                    left_out[h.potential] = f"Only its weight is varied. {MAKE_IT_DATA}"
+            elif h.potential:
+                left_out[h.potential] = h.no_derivative
+            elif self._may_have_range(h):
+                for entry in self.entries(h):
+                    is_inside = math.isfinite(entry.value) and not is_certain(h, entry.value)
+                    if entry.no_derivative and is_inside:
+                        left_out.pop(h.name, None)
+                        left_out.pop(entry.name, None)
+                        if reason := self._why_natural_edge(entry):
+                            left_out[entry.name] = reason
+                        else:
+                            chosen.append(entry)
+        for potential in filter(is_constraint, self.model.potentials):
+            left_out[potential.name] = "It is a hard constraint, which has no weight."
+        return chosen, left_out
+
+    def _may_have_range(self, h: Hyperparameter) -> bool:
+        """Tell whether it changes a density, and is not a count, which may set a shape."""
+        factors, random = self.description.factors_of([h]), set(self.model.basic_RVs)
+        counts = (a for f in factors for a in f.arguments if a.kind is Kind.STRUCTURE)
+        is_left_out = not h.is_settable or h.not_by_default or self._why_too_large(h)
+        return bool(factors) and not is_left_out and not any(h.enters(a, random) for a in counts)
 
     def lookup(self, name: str, elementwise: bool = False) -> list[Entry]:
         """Return what a name stands for: all the entries of a hyperparameter, or one of them."""
@@ -113,7 +149,7 @@ class Catalog:
                     return matches
         if reason := self.description.cannot_vary.get(name):
             raise ValueError(f"{name!r} cannot be varied. {reason}")
-        chosen, left_out = self.defaults()
+        chosen, left_out = self.defaults_to_set()
         raise unknown_name("hyperparameter", name, [*(entry.name for entry in chosen), *left_out])
 
     def entries(self, hyperparameter: Hyperparameter, by_position: bool = False) -> list[Entry]:

@@ -18,6 +18,7 @@ from pymc_nefsens.analysis.hyperparameters.description import (
     Numbers,
     ParametrizedFactor,
 )
+from pymc_nefsens.analysis.hyperparameters.discovery.potentials import add_weight
 from pymc_nefsens.analysis.hyperparameters.discovery.smoothness import has_moving_edge
 from pymc_nefsens.analysis.hyperparameters.naming import Catalog, Entry, is_certain
 from pymc_nefsens.analysis.hyperparameters.scores import score_table
@@ -82,17 +83,22 @@ class HyperparameterPerturbation(Perturbation):
         return {factor.name: log_density(self.model, factor, values, numbers) for factor in factors}
 
     def changed_model(self, setting: Setting) -> pm.Model:
-        variables, arguments = {}, {}
+        variables, arguments, weights = {}, {}, {}
         for hyperparameter, number in self.changed_numbers(setting).items():
             if hyperparameter.given in self.model.data_vars:
                 new = pytensor.shared(number, hyperparameter.given.name, shape=number.shape)
             else:
                 new = pt.constant(number, dtype="float64")
-            if hyperparameter.arguments:
+            if hyperparameter.potential:
+                weights[hyperparameter.potential] = float(number)
+            elif hyperparameter.arguments:
                 arguments.update(dict.fromkeys(hyperparameter.arguments, new))
             else:
                 variables[hyperparameter.given] = new
-        return changed_model(self.model, variables, arguments)
+        model = changed_model(self.model, variables, arguments)
+        for potential, weight in weights.items():
+            add_weight(model, potential, weight)
+        return model
 
     def log_ratio(self, draws: Draws, setting: Setting) -> tuple[np.ndarray, Reason]:
         changes, ratios = self.changed_numbers(setting), np.zeros(draws.shape)
@@ -121,6 +127,15 @@ class HyperparameterPerturbation(Perturbation):
 
     def has_derivative(self, name: str) -> bool:
         return not self.entries[name].no_derivative
+
+    def is_potential_weight(self, name: str) -> bool:
+        """Tell whether an entry is the number that multiplies a Potential."""
+        return self.entries[name].hyperparameter.potential is not None
+
+    def variable(self, name: str) -> str | None:
+        """Return the variable whose prior an entry belongs to, if there is just one."""
+        factors = self.description.factors_of([self.entries[name].hyperparameter])
+        return factors[0].name if len(factors) == 1 and factors[0].prior is not None else None
 
     def labeled_variable(self, name: str) -> str | None:
         entry = self.entries[name]
@@ -162,6 +177,9 @@ class HyperparameterPerturbation(Perturbation):
                 new.flat[positions], is_set.flat[positions] = value, True
             if hyperparameter.kind is Kind.SIMPLEX:
                 new = complete_weights(new, is_set, describe(part))
+            if hyperparameter.potential and new < 0:
+                cause = "the weight of a Potential cannot be negative"
+                raise InvalidSettingError(f"{describe(part)} is not valid: {cause}.")
             changes[hyperparameter] = new
         return changes
 
@@ -205,23 +223,44 @@ def select_to_differentiate(
     """Return the perturbation of the named entries, or of the defaults with what they leave out."""
     if names is None:
         catalog = Catalog(model)
-        entries, left_out = catalog.defaults(elementwise)
-        if not entries:
-            reasons = "".join(f"\n- {name}: {reason}" for name, reason in left_out.items())
-            raise ValueError(
-                "The model has nothing to vary: no prior is given a number that can be "
-                f"differentiated, and there is no such pm.Data.{reasons}"
-            )
-        return HyperparameterPerturbation(catalog, entries), left_out
-    names = as_names(names)
-    if not names:
-        raise ValueError("hyperparameters is empty. Leave it out to vary them all.")
-    catalog = Catalog(model, names)
-    entries = [entry for name in names for entry in catalog.lookup(name, elementwise)]
+        return _from_defaults(catalog, *catalog.defaults(elementwise))
+    catalog, entries = _named_entries(model, names, elementwise)
     for entry in entries:
         if entry.no_derivative:
             raise ValueError(f"{entry.name!r} has no derivative. {entry.no_derivative}")
     return HyperparameterPerturbation(catalog, entries), {}
+
+
+def select_to_report(
+    model: pm.Model, names: str | Sequence[str] | None
+) -> tuple[HyperparameterPerturbation, dict[str, Reason]]:
+    """As `select_to_differentiate`, but for entries that need only be set, one at a time."""
+    if names is None:
+        catalog = Catalog(model)
+        return _from_defaults(catalog, *catalog.defaults_to_set())
+    catalog, entries = _named_entries(model, names, elementwise=False)
+    return HyperparameterPerturbation(catalog, [_settable(e, e.name) for e in entries]), {}
+
+
+def _from_defaults(
+    catalog: Catalog, entries: Sequence[Entry], left_out: dict[str, Reason]
+) -> tuple[HyperparameterPerturbation, dict[str, Reason]]:
+    if not entries:
+        reasons = "".join(f"\n- {name}: {reason}" for name, reason in left_out.items())
+        raise ValueError(
+            "The model has nothing to vary: no prior is given a number that can be "
+            f"differentiated, and there is no such pm.Data.{reasons}"
+        )
+    return HyperparameterPerturbation(catalog, entries), left_out
+
+
+def _named_entries(
+    model: pm.Model, names: str | Sequence[str], elementwise: bool
+) -> tuple[Catalog, list[Entry]]:
+    if not (names := as_names(names)):
+        raise ValueError("hyperparameters is empty. Leave it out to vary them all.")
+    catalog = Catalog(model, names)
+    return catalog, [entry for name in names for entry in catalog.lookup(name, elementwise)]
 
 
 def select_to_set(model: pm.Model, names: Sequence[str]) -> HyperparameterPerturbation:
@@ -237,11 +276,15 @@ def select_to_set(model: pm.Model, names: Sequence[str]) -> HyperparameterPertur
 
 def _settable_entry(catalog: Catalog, name: str) -> Entry:
     entry, *others = catalog.lookup(name)
-    hyperparameter = entry.hyperparameter
     if others:
         raise ValueError(
             f"{name!r} has unequal entries. Name the one to set, such as {entry.name!r}."
         )
+    return _settable(entry, name)
+
+
+def _settable(entry: Entry, name: str) -> Entry:
+    hyperparameter = entry.hyperparameter
     if entry.element is not None:
         raise ValueError(f"{name!r} cannot be set apart from the rest of {hyperparameter.name!r}.")
     if not hyperparameter.is_settable:

@@ -16,6 +16,7 @@ from pymc_nefsens.analysis.hyperparameters.discovery.literals import (
     user_function_graphs,
 )
 from pymc_nefsens.analysis.hyperparameters.discovery.offsets import non_centered_offsets
+from pymc_nefsens.analysis.hyperparameters.discovery.potentials import potential_weights
 from pymc_nefsens.core.compat.pymc.arguments import Argument, arguments
 from pymc_nefsens.core.compat.pymc.signatures import distribution_name, is_distribution
 from pymc_nefsens.core.graph.distribution import MATRICES, Kind
@@ -42,6 +43,9 @@ def find_hyperparameters(model: pm.Model, named_data: Collection[str]) -> ModelD
     _add_shared_data(model, description, prior_choices, varied_data)
     for variable, argument in choices:
         _add_argument(model, description, variable, argument, varied_data)
+
+    for weight in potential_weights(model):
+        description.add(weight)
 
     offsets = non_centered_offsets(model)
     for hyperparameter in description.hyperparameters.values():

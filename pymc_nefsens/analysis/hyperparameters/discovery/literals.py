@@ -30,7 +30,7 @@ from pymc_nefsens.core.reasons import Reason
 
 #: Follows the name of an argument if a variable of the model has that name too.
 NAME_CLASH = " (the argument)"
-_MAKE_IT_DATA = "To vary a number in it, make that number a pm.Data."
+MAKE_IT_DATA = "To vary a number in it, make that number a pm.Data."
 _FIXED_ARGUMENTS = {
     ("Wishart", "nu"): "PyMC takes it as a whole number, which has no derivative.",
     ("ICAR", "zero_sum_stdev"): "It only sets how closely the values sum to 0.",
@@ -79,7 +79,7 @@ class _Search:
                 continue
             elif is_prior and named.isdisjoint(upstream([given], named)):
                 # Discovery describes every constant argument that it sees, so this one is hidden.
-                reason = f"It is inside a marginalised part of the model. {_MAKE_IT_DATA}"
+                reason = f"It is inside a marginalised part of the model. {MAKE_IT_DATA}"
                 self.reasons[label] = reason
             else:
                 (self.in_priors if is_prior else self.in_likelihood)[label] = given
@@ -96,7 +96,7 @@ class _Search:
         has_data = not upstream([potential], self.random).isdisjoint(self.model.data_vars)
         occurrences = numbers_in([potential], self.named - {potential})
         if any(not (has_data and is_conversion(*pair)) for pair in occurrences):
-            self.reasons[potential.name] = f"It is a Potential. {_MAKE_IT_DATA}"
+            self.reasons[potential.name] = f"It is a Potential. {MAKE_IT_DATA}"
 
     def check_expressions(self) -> None:
         """Look for unnamed numbers in whatever leads to a prior, or acts as one elsewhere."""
@@ -114,7 +114,7 @@ class _Search:
             # A shared scalar that the model does not know as a pm.Data has no name either.
             is_shared = known_value(graph) is not None and not isinstance(graph, Constant)
             if numbers - self.varied or (is_shared and graph.ndim == 0 and graph not in self.named):
-                reason = f"It is an expression with numbers that have no name. {_MAKE_IT_DATA}"
+                reason = f"It is an expression with numbers that have no name. {MAKE_IT_DATA}"
                 self.reasons[label] = reason
 
     def _covariates(self) -> set[Variable]:

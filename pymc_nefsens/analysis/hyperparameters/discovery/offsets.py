@@ -34,6 +34,30 @@ def non_centered_offsets(model: pm.Model) -> set[str]:
     return {rv.name for rv in candidates if _Candidate(model, rv).is_offset()}
 
 
+def scaled_offsets(model: pm.Model) -> dict[str, list[str]]:
+    """Return the standardised arrays that are only ever multiplied by something random.
+
+    Each comes with the Deterministics that hold all those products.
+    """
+    named, random = set(model.named_vars.values()), set(model.basic_RVs)
+    found = {}
+    for rv in model.free_RVs:
+        is_candidate = not all(rv.broadcastable) and _is_standardized(rv, named)
+        if is_candidate and (nodes := _Candidate(model, rv).products):
+            products = {node.outputs[0] for node in nodes}
+            holders = (d for d in model.deterministics if products <= upstream([d], random))
+            found[rv.name] = [deterministic.name for deterministic in holders]
+    return found
+
+
+def _is_standardized(rv: Variable, named: Container[Variable]) -> bool:
+    if distribution_name(rv.owner.op) not in ("Normal", "ZeroSumNormal", "StudentT", "ICAR"):
+        return False
+    given = {argument.name: argument.given for argument in arguments(rv.owner, named)}
+    is_centered = "mu" not in given or constant_value(given["mu"]) == 0
+    return is_centered and "sigma" in given and constant_value(given["sigma"]) == 1
+
+
 def is_standard_normal(rv: Variable, named: Container[Variable]) -> bool:
     """Tell whether a random variable was typed as Normal(0, 1)."""
     return distribution_name(rv.owner.op) == "Normal" and all(

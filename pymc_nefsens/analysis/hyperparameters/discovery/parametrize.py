@@ -15,6 +15,7 @@ from pymc_nefsens.analysis.hyperparameters.description import (
 )
 from pymc_nefsens.analysis.hyperparameters.discovery.edges import find_edges
 from pymc_nefsens.analysis.hyperparameters.discovery.find import find_hyperparameters
+from pymc_nefsens.analysis.hyperparameters.discovery.potentials import weighted
 from pymc_nefsens.analysis.hyperparameters.discovery.transforms import (
     has_custom_interval,
     support_inputs,
@@ -68,6 +69,7 @@ def _add_variable(
         hyperparameter
         for hyperparameter in description.hyperparameters.values()
         if not reached.isdisjoint(hyperparameter.arguments or [hyperparameter.given])
+        or hyperparameter.potential == variable.name
     ]
     if not entering:
         return
@@ -126,6 +128,8 @@ def _rebuild_density(
     if variable in model.potentials:
         with may_be_unsupported():
             logp = copier.expression(variable)
+        for weight in (h for h in entering if h.potential):
+            logp = weighted(logp, weight.placeholder)
     else:
         placeholders = {argument: h.placeholder for h in entering for argument in h.arguments}
         # The large terms of a sharp density would not cancel in single precision.
