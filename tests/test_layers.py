@@ -12,7 +12,7 @@ PACKAGE = ROOT / "pymc_nefsens"
 
 #: The modules, all in their libraries' API references, that may be imported outside `core.compat`.
 DOCUMENTED = """
-    arviz_base arviz_base.labels arviz_plots arviz_stats bokeh.models cloudpickle dask.base
+    arviz_base arviz_base.labels arviz_plots arviz_stats bambi bokeh.models cloudpickle dask.base
     lazy_loader matplotlib numba numba.extending numba.types numpy numpy.polynomial numpy.random
     numpy.typing pandas pymc pymc.distributions pymc.distributions.shape_utils
     pymc.distributions.transforms pymc.pytensorf pytensor pytensor.compile pytensor.gradient
@@ -86,7 +86,7 @@ def test_only_compat_uses_the_private_attributes_of_other_libraries():
 def test_every_imported_library_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    requirements = [*project["dependencies"], *extras["dask"], *extras["plots"]]
+    requirements = [*project["dependencies"], *extras["bambi"], *extras["dask"], *extras["plots"]]
     declared = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in requirements}
     imported = {module.partition(".")[0] for _, module, _ in third_party_imports(with_compat=True)}
     assert not imported - declared
@@ -96,5 +96,5 @@ def test_a_regression_loads_no_code_for_mixtures():
     command = sys.executable, "-c", REGRESSION
     loaded = subprocess.check_output(command, cwd=ROOT, text=True).split()
     layers = "sampling", "mixtures.relabel", "families", "distributions", "numerics"
-    assert "pymc_nefsens.analysis" in loaded
+    assert "pymc_nefsens.analysis" in loaded and "bambi" not in loaded
     assert not {f"pymc_nefsens.{layer}" for layer in layers}.intersection(loaded)

@@ -8,6 +8,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import graph_inputs
 
 from pymc_nefsens.analysis.estimators.stein import violated_identity
+from pymc_nefsens.core.adapters.bambi import TranslatedModel
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.cache import per_model
@@ -48,10 +49,11 @@ def mismatch(draws: Draws) -> Reason:
 
 
 def _remedy(draws: Draws) -> str:
-    if draws.posterior.attrs.get("modeling_interface") == "bambi":
+    is_from_bambi = draws.posterior.attrs.get("modeling_interface") == "bambi"
+    if is_from_bambi and not isinstance(draws.model, TranslatedModel):
         return (
-            "Bambi rewrites the intercept after sampling, unless the model is built with "
-            "center_predictors=False. If it was, fit it again"
+            "Bambi rewrites the intercept after sampling, so pass the bambi.Model itself as the "
+            "model"
         )
     if not (draws.model.observed_RVs or draws.model.potentials):
         return "The model has no data: pass the one that was sampled, with its likelihood"

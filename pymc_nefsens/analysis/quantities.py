@@ -11,6 +11,7 @@ import xarray as xr
 
 from pymc_nefsens.analysis import quantity_checks as checks
 from pymc_nefsens.analysis.estimators.columns import Columns
+from pymc_nefsens.core.adapters import internal_variables
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.variables import compute_variable, transformed_names
@@ -200,12 +201,13 @@ class Quantities:
 def select_variables(
     draws: Draws, var_names: VarNames, filter_vars: Filter, functions: Functions
 ) -> list[str]:
-    """Select numeric variables as ArviZ does. Transformed values count only when they are named."""
+    """Select numeric variables as ArviZ does. Internal ones count only when they are named."""
     wanted = None if var_names is None else [n for n in as_names(var_names) if n not in functions]
     if wanted == []:
         return []
     arrays = draws.posterior.variables
-    hidden = set(transformed_names(draws.model).values()) - set(wanted or ())
+    internal = {*transformed_names(draws.model).values(), *internal_variables(draws.model)}
+    hidden = internal - set(wanted or ())
     visible = [
         name
         for name in checks.sampled_variables(draws.posterior)

@@ -76,6 +76,8 @@ def estimate_sensitivity(
         "draws": draws.length,
         "divergences": draws.divergences()[0],
     }
+    if draws.caveat:
+        tree.attrs["caveat"] = draws.caveat
     if question.prob is not None:
         tree.attrs["prob"] = float(question.prob)
     return tree

@@ -10,11 +10,11 @@ from scipy.special import logsumexp
 
 from pymc_nefsens.analysis.mismatch import mismatch
 from pymc_nefsens.api.prepare import prepare
+from pymc_nefsens.core.adapters import ModelLike, read_fit
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.inputs import whole_number
 from pymc_nefsens.core.memory import require_storable
-from pymc_nefsens.core.reading import read_model
 from pymc_nefsens.core.values import in_memory
 from pymc_nefsens.distributions.observations import frequencies
 from pymc_nefsens.distributions.rows import unit_log_likelihood
@@ -26,7 +26,7 @@ _MAX_COMPARED_UNITS = 10_000_000
 def loo(
     idata: xr.DataTree,
     *,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
     var_name: str | None = None,
     max_draws: int = 4000,
 ) -> arviz_stats.ELPDData:
@@ -40,7 +40,7 @@ def loo(
     ----------
     idata : xarray.DataTree
         Posterior draws. They need not be relabelled.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default, the enclosing ``with`` block's.
     var_name : str, optional
         The observed variable, if there are several.
@@ -71,7 +71,8 @@ def loo(
     'k=2'
     """
     max_draws = whole_number(max_draws, "max_draws", least=100)
-    draws = prepare(idata, read_model(model))
+    idata, model = read_fit(idata, model)
+    draws = prepare(idata, model)
     name = _observed_name(draws.model, var_name)
     if reason := mismatch(draws):
         raise ValueError(f"There is no estimate, because {reason}.")

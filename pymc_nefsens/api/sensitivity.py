@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.analysis.estimators.effects import Question
@@ -11,14 +10,15 @@ from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_differe
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.sensitivity import estimate_sensitivity
 from pymc_nefsens.api.prepare import prepare
+from pymc_nefsens.core.adapters import ModelLike, Priors, read_fit
 from pymc_nefsens.core.names import Filter, Functions, VarNames
-from pymc_nefsens.core.reading import read_model
 
 
 def sensitivity(
     idata: xr.DataTree,
     *,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
+    priors: Priors | None = None,
     var_names: VarNames = None,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
@@ -39,8 +39,11 @@ def sensitivity(
     ----------
     idata : DataTree
         Draws of the model from any sampler. A Dask-backed posterior is read chunk by chunk.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         Defaults to the enclosing ``with pm.Model()``.
+    priors : dict, optional
+        In place of `model`, for draws from Stan or NumPyro: the priors to vary, by variable, as in
+        ``{"mu": pm.Normal.dist(0, 1)}``. The draws cannot be tested against them.
     var_names, filter_vars, coords : optional
         Select variables and their elements, as in ArviZ. ``var_names=[]`` selects none.
     quantities : dict, optional
@@ -87,7 +90,7 @@ def sensitivity(
     >>> round(sens["derivative"]["mu"].sel(hyperparameter="mu.mu").item(), 2)
     0.25
     """
-    model = read_model(model)
+    idata, model = read_fit(idata, model, priors)
     question = Question(stat, prob, threshold)
     perturbation, left_out = select_to_differentiate(model, hyperparameters, elementwise)
     given_steps = perturbation.read_steps(steps)

@@ -12,7 +12,7 @@ import xarray as xr
 from pymc.distributions.transforms import CircularTransform
 
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS, in_model_order, same_draws
-from pymc_nefsens.core.graph.density import JointDensity
+from pymc_nefsens.core.graph.density import JointDensity, PriorsOnly
 from pymc_nefsens.core.graph.dims import plain_model
 from pymc_nefsens.core.graph.variables import move_off_edges, transformed_names
 from pymc_nefsens.core.memory import BLOCK_VALUES, MEMORY_VALUES, block_slices
@@ -27,6 +27,11 @@ from pymc_nefsens.core.values import (
     in_memory,
     spaced_positions,
     take_draws,
+)
+
+_NO_LIKELIHOOD = (
+    "only the priors were given, so the draws could not be tested against a model, and nothing can "
+    "be refitted"
 )
 
 
@@ -196,6 +201,11 @@ class Draws:
     def density(self) -> JointDensity:
         """The model's whole log-density."""
         return JointDensity(self.model, self.at(np.zeros(1, int)))
+
+    @property
+    def caveat(self) -> Reason:
+        """What every result from these draws has to take on trust, if anything."""
+        return _NO_LIKELIHOOD if isinstance(self.model, PriorsOnly) else ""
 
     @cached_property
     def periods(self) -> dict[str, float]:

@@ -20,7 +20,7 @@ from pymc_nefsens.core.graph.patterns import has_minibatch
 from pymc_nefsens.core.graph.variables import free_shapes, transformed_names, untransform
 from pymc_nefsens.core.values import flatten_draws, in_memory
 
-_BAMBI_ADVICE = " Bambi keeps it with fit(omit_offsets=False)."
+_BAMBI_ADVICE = " If they come from Bambi, pass the bambi.Model itself as the model."
 #: The samplers that store all of the data with their draws.
 _SAMPLERS_WITH_ALL_DATA = "pymc", "nutpie", "pymc_nefsens"
 
@@ -36,12 +36,8 @@ def read_model(model: pm.Model | None) -> pm.Model:
     return model
 
 
-def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
-    """Return the posterior group, if it can be the model's.
-
-    `chain` and `draw` come first, and then the model's dimensions and labels in the model's order.
-    Dask arrays stay lazy: `Draws.blocks` checks their values as it loads them.
-    """
+def posterior_group(idata: xr.DataTree) -> xr.Dataset:
+    """Return the posterior group, with `chain` and `draw` first."""
     if not isinstance(idata, xr.DataTree):
         raise TypeError(
             f"idata must be a DataTree such as pm.sample returns, not {type(idata).__name__}."
@@ -52,8 +48,16 @@ def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
     for dim in SAMPLE_DIMS:
         if not posterior.sizes.get(dim):
             raise ValueError(f"The posterior needs a dimension {dim!r} that is not empty.")
-    posterior = in_model_order(posterior.transpose(*SAMPLE_DIMS, ...), model, strict=True)
+    return posterior.transpose(*SAMPLE_DIMS, ...)
 
+
+def read_posterior(idata: xr.DataTree, model: pm.Model) -> xr.Dataset:
+    """Return the posterior group, if it can be the model's.
+
+    `chain` and `draw` come first, and then the model's dimensions and labels in the model's order.
+    Dask arrays stay lazy: `Draws.blocks` checks their values as it loads them.
+    """
+    posterior = in_model_order(posterior_group(idata), model, strict=True)
     for name, shape in free_shapes(model).items():
         if name not in posterior.data_vars:
             raise ValueError(

@@ -7,12 +7,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.core.adapters import ModelLike, read_fit
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.factors import factor_inputs
 from pymc_nefsens.core.inputs import finite_numbers, positive_numbers, read_columns, require
 from pymc_nefsens.core.memory import block_slices
-from pymc_nefsens.core.reading import read_model
 from pymc_nefsens.core.values import Values, take_draws
 from pymc_nefsens.distributions.observations import flags
 from pymc_nefsens.distributions.tables import expansion
@@ -29,7 +29,7 @@ _MAX_PROBABILITIES = 250_000_000
 def membership(
     idata: xr.DataTree | xr.Dataset,
     *,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
     x: Any = None,
     exposure: Any = None,
     censored: Any = None,
@@ -46,7 +46,7 @@ def membership(
     idata : DataTree or Dataset
         The draws, or their posterior group. With `per_draw`, that group keeps the labels that
         it has, which is what a function in ``quantities=`` needs.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         The model that was sampled. Defaults to the enclosing ``with pm.Model()``.
     x : array_like, optional
         New observations, one per row, in place of the model's own.
@@ -82,7 +82,6 @@ def membership(
     array([[0.5 , 0.5 ],
            [0.12, 0.88]])
     """
-    model = read_model(model)
     if x is None and not (exposure is None and censored is None and data is None):
         raise ValueError(
             "exposure=, censored= and data= describe new observations, so they need x=."
@@ -92,7 +91,7 @@ def membership(
     keeps_labels = per_draw and isinstance(idata, xr.Dataset)
     if isinstance(idata, xr.Dataset):
         idata = xr.DataTree.from_dict({"posterior": idata})
-    draws = Draws.read(idata, model)
+    draws = Draws.read(*read_fit(idata, model))
     model = draws.model
     spec = _choose_mixture(model, var_name)
     evaluator = MixtureEvaluator(spec, draws)

@@ -4,17 +4,16 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import pymc as pm
 import xarray as xr
 from arviz_base import rcParams
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
+from pymc_nefsens.core.adapters import ModelLike, read_fit
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.inputs import whole_number
 from pymc_nefsens.core.names import Filter, VarNames
-from pymc_nefsens.core.reading import read_model
 from pymc_nefsens.mixtures.curves import mixture_curves
 from pymc_nefsens.plots.backends import Room, set_ticks, use_log_scale
 from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals, component_colors
@@ -27,7 +26,7 @@ _COMPONENT = "component {label} × weight"
 def plot_mixture(
     idata: xr.DataTree,
     *,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
     var_names: VarNames = None,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
@@ -51,7 +50,7 @@ def plot_mixture(
     ----------
     idata : DataTree
         Draws of a model with a univariate mixture that is the same for all observations.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         Defaults to the enclosing ``with pm.Model()``.
     var_names, filter_vars : optional
         Select one observed mixture, if the model has several.
@@ -91,7 +90,7 @@ def plot_mixture(
     num_samples = whole_number(num_samples, "num_samples", least=1)
     if others := set(coords or ()) - set(SAMPLE_DIMS):
         raise ValueError(f"coords selects chains and draws only, but it names {sorted(others)}.")
-    draws = Draws.read(idata, read_model(model))
+    draws = Draws.read(*read_fit(idata, model))
     curves = mixture_curves(draws, var_names, filter_vars, coords, ci_prob, num_samples)
     panel, x, k = curves.panel, curves.panel.x, len(curves.components)
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
+from pymc_nefsens.core.adapters import ModelLike
 from pymc_nefsens.core.inputs import whole_number
 from pymc_nefsens.core.names import Filter, VarNames
 from pymc_nefsens.mixtures.relabel.traces import relabeling_traces
@@ -23,7 +23,7 @@ _STAGES = ["before", "after"]
 def plot_relabeling(
     idata: xr.DataTree,
     *,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
     var_names: VarNames = None,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
@@ -43,7 +43,7 @@ def plot_relabeling(
     ----------
     idata : DataTree
         Raw draws, which are relabelled by the default method, or what `relabel` returned.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         Needed for raw draws. Defaults to the enclosing ``with pm.Model()``.
     var_names, filter_vars, coords : optional
         Select among the variables that carry the labels, as in ArviZ.

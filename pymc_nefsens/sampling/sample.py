@@ -10,10 +10,10 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.core.adapters import ModelLike, read_model
 from pymc_nefsens.core.executors import require_executor
 from pymc_nefsens.core.inputs import whole_number
 from pymc_nefsens.core.memory import require_storable
-from pymc_nefsens.core.reading import read_model
 from pymc_nefsens.core.reasons import Reason
 from pymc_nefsens.mixtures.conjugate import (
     ConjugateMixture,
@@ -45,7 +45,7 @@ def sample(
     relabel: bool = True,
     compute_convergence_checks: bool = True,
     executor: Executor | None = None,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
     **kwargs: Any,
 ) -> xr.DataTree:
     """Draw from a model's posterior, and give mixture components consistent labels.
@@ -77,7 +77,7 @@ def sample(
     executor : concurrent.futures.Executor, optional
         Where to run the chains, such as a Dask client's ``get_executor()``. The draws are those of
         a local run.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default, the enclosing ``with`` block's.
     **kwargs
         Options of `pymc.sample`, such as ``target_accept``. Giving any selects `pymc.sample`.

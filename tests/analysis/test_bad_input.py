@@ -84,5 +84,7 @@ def test_an_absurd_size():
 
 @pytest.mark.parametrize("function", [nef.sensitivity, nef.relabel, nef.loo, nef.membership])
 def test_something_that_only_wraps_a_model(function):
-    with pytest.raises(TypeError, match=r"must be a pymc.Model, not builtins.list.*backend.model"):
+    with pytest.raises(
+        TypeError, match=r"must be a pymc.Model or a bambi.Model, not builtins.list"
+    ):
         function(rate_draws(), model=[rate_model()])

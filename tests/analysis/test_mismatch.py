@@ -147,7 +147,7 @@ def test_an_intercept_that_was_rewritten_after_sampling():
     assert not found(posterior(Intercept=a, x=b), model)
     idata = posterior(Intercept=a - 15 * b, x=b)
     idata["posterior"].attrs["modeling_interface"] = "bambi"
-    assert "center_predictors=False" in found(idata, model)
+    assert "pass the bambi.Model itself" in found(idata, model)
 
 
 def jump(rng):

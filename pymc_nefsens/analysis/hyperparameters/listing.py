@@ -2,20 +2,23 @@
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 
 from pymc_nefsens.analysis.display import AnnotatedFrame
 from pymc_nefsens.analysis.hyperparameters.naming import Catalog
-from pymc_nefsens.core.reading import read_model
+from pymc_nefsens.core.adapters import ModelLike, Priors, read_model
 
 
-def hyperparameters(model: pm.Model | None = None, *, elementwise: bool = False) -> pd.DataFrame:
+def hyperparameters(
+    model: ModelLike | None = None, *, priors: Priors | None = None, elementwise: bool = False
+) -> pd.DataFrame:
     """List the numbers in a model that `sensitivity` varies, and those that it leaves out.
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         Defaults to the enclosing ``with pm.Model()``.
+    priors : dict, optional
+        In place of `model`, as for `sensitivity`. Each variable has the shape of its distribution.
     elementwise : bool, default False
         List the parts that ``sensitivity(elementwise=True)`` gives.
 
@@ -34,7 +37,7 @@ def hyperparameters(model: pm.Model | None = None, *, elementwise: bool = False)
     >>> nef.hyperparameters(model).index.tolist()
     ['rate.alpha', 'rate.beta', 'effect.mu[0]', 'effect.mu[1]', 'effect.sigma']
     """
-    catalog = Catalog(read_model(model))
+    catalog = Catalog(read_model(model, priors))
     entries, left_out = catalog.defaults(elementwise)
     values = {
         h.name: v.flat[0] for h, v in catalog.typed.items() if v.size and catalog.has_one_entry(h)

@@ -33,6 +33,10 @@ _LOCATION_SCALE = (
 )
 
 
+class PriorsOnly(pm.Model):
+    """Some of the priors of a model whose likelihood is unknown, and so its density too."""
+
+
 class JointDensity:
     """Evaluates the density at many points at once.
 
@@ -62,6 +66,8 @@ class JointDensity:
     @property
     def is_computable(self) -> bool:
         """False if PyMC has no density for the model, or a noisy one, as for `pm.Simulator`."""
+        if isinstance(self.model, PriorsOnly):
+            return False
         intermediates = _intermediates(self.model)
         return bool(intermediates) and not any(map(is_noise, intermediates))
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import pymc as pm
 import xarray as xr
 
+from pymc_nefsens.core.adapters import ModelLike, read_fit
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.dims import plain_model
 from pymc_nefsens.core.graph.factors import factor_inputs
-from pymc_nefsens.core.reading import read_model, read_posterior
+from pymc_nefsens.core.reading import read_posterior
 from pymc_nefsens.core.reasons import Reason
 from pymc_nefsens.mixtures.conjugate import ConjugateMixture, read_conjugate_mixture
 from pymc_nefsens.mixtures.reader import labels_may_switch
@@ -31,7 +32,7 @@ from pymc_nefsens.mixtures.symmetry.symmetry import Symmetry
 def relabel(
     idata: xr.DataTree,
     *,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
     method: str | None = None,
     by: str | None = None,
     var_names: NamedVariables | None = None,
@@ -46,7 +47,7 @@ def relabel(
     ----------
     idata : DataTree
         Draws from any sampler. It is not changed.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         The model that was sampled. Defaults to the enclosing ``with pm.Model()``.
     method : {"order", "kl", "stephens", "ecr", "pra"}, optional
         The default is ``"order"`` where the components differ only in their mean, unless that is
@@ -96,7 +97,8 @@ def relabel(
     >>> result["relabeling"].attrs["n_permuted"]
     1
     """
-    model, methods = read_model(model), ["order", *FITTED_METHODS]
+    idata, model = read_fit(idata, model)
+    methods = ["order", *FITTED_METHODS]
     if method not in (None, *methods):
         raise ValueError(f"method must be one of {methods}, but it is {method!r}.")
     if by is not None and method not in (None, "order"):
