@@ -53,6 +53,20 @@ def _compile_gradients(
     return factor.compile(model, [logp.sum(), *gradients])
 
 
+def element_log_density(
+    model: pm.Model, factor: ParametrizedFactor, values: Values, numbers: Numbers
+) -> np.ndarray:
+    """Return the log-density of each element of a factor, with axes (draw, ...)."""
+    if not factor.logp.ndim:  # This has probably been compiled already.
+        return log_density(model, factor, values, numbers)
+    return _compile_elements(model, factor)(values, numbers)[0]
+
+
+@per_model
+def _compile_elements(model: pm.Model, factor: ParametrizedFactor) -> DrawFunction:
+    return factor.compile(model, [factor.logp])
+
+
 def element_scores(
     model: pm.Model,
     factor: ParametrizedFactor,

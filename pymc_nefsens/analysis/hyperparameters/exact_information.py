@@ -59,6 +59,24 @@ def exact_information(
     return tables
 
 
+@per_model
+def natural_power(
+    model: pm.Model, factor: ParametrizedFactor, hyperparameter: Hyperparameter
+) -> float | None:
+    """Return the power of a hyperparameter in which a prior is an exponential family, if any."""
+    random, powers = set(model.basic_RVs), set()
+    for argument in (a for a in factor.arguments if hyperparameter.enters(a, random)):
+        node = argument.node
+        name = parameters(node.op, node.inputs)[argument.position][0]
+        power = _NATURAL_POWERS.get(f"{distribution_name(node.op)}.{name}")
+        is_plain = argument.given is hyperparameter.given and argument.stands_alone
+        is_own = bool(hyperparameter.arguments) or node is model[factor.name].owner
+        if not (is_plain and is_own and power and argument.exponent):
+            return None
+        powers.add(power * argument.exponent)
+    return powers.pop() if len(powers) == 1 else None
+
+
 def _sole_argument(
     model: pm.Model, factor: ParametrizedFactor, hyperparameter: Hyperparameter
 ) -> Argument | None:
@@ -180,6 +198,16 @@ _SCALARS: dict[str, Callable] = {
     "Poisson.mu": lambda mu, **_: 1 / mu,
     "LKJCorr.eta": _lkj,
     "LKJCholeskyCov.eta": _lkj,
+}
+_LINEAR = (
+    "Normal.mu LogNormal.mu MvNormal.mu Gamma.alpha InvGamma.alpha InvGamma.beta Beta.alpha "
+    "Beta.beta Dirichlet.a StickBreakingWeights.alpha LKJCorr.eta LKJCholeskyCov.eta "
+    "conjugate_prior.m conjugate_prior.mu0"
+)
+_NATURAL_POWERS = {
+    **dict.fromkeys(_LINEAR.split(), 1),
+    **dict.fromkeys(["Exponential.scale", "Gamma.scale", "Laplace.b"], -1),
+    **{f"{name}.sigma": -2 for name in (*_NORMALS, "HalfNormal", "ZeroSumNormal")},
 }
 # These return the information about each position, and about a shift of all of them together.
 _VECTORS: dict[str, Any] = {"Dirichlet.a": _dirichlet, "MvNormal.mu": _normal_means}

@@ -53,11 +53,9 @@ def numerical_information(
 ) -> list[np.ndarray]:
     """Return a table with axes (draw of the parents, element) per entry of one hyperparameter."""
     h = entries[0].hyperparameter
-    batch_shape = catalog.shapes[factor.name][: factor.batch_ndim]
-    # A broadcast placeholder has `width` numbers for each element. Moving the same positions within
-    # every element gives the information of all at once, so entries can share one direction.
-    size = catalog.numbers[h].size
-    width = size // math.prod(batch_shape) if h.is_broadcast else size
+    # Moving the same positions within every element gives the information of all at once, so
+    # entries can share one direction.
+    size, width = catalog.numbers[h].size, _width(catalog, factor, h)
     directions = [tuple(np.unique(entry.positions % width)) for entry in entries]
     rows: dict[tuple, list] = {positions: [] for positions in directions}
     if len(rows) <= _MOST_DIRECTIONS:
@@ -80,6 +78,20 @@ def numerical_information(
         else:
             tables.append(table[:, (table != 0).any(0)])
     return tables
+
+
+def degrees_of_freedom(catalog: Catalog, factor: ParametrizedFactor, entry: Entry) -> int:
+    """Count the random numbers that an entry acts on, in one element of a prior."""
+    h = entry.hyperparameter
+    width = _width(catalog, factor, h)
+    positions = tuple(np.unique(entry.positions % width))
+    return _count_sharing(catalog.model, factor, h, positions, width)
+
+
+def _width(catalog: Catalog, factor: ParametrizedFactor, h: Hyperparameter) -> int:
+    """Count the numbers of a placeholder that one element of a prior sees."""
+    elements = math.prod(catalog.shapes[factor.name][: factor.batch_ndim])
+    return catalog.numbers[h].size // (elements if h.is_broadcast else 1)
 
 
 def _information(

@@ -21,6 +21,7 @@ from pymc_nefsens.analysis.hyperparameters.description import (
 from pymc_nefsens.analysis.hyperparameters.discovery.potentials import add_weight
 from pymc_nefsens.analysis.hyperparameters.discovery.smoothness import has_moving_edge
 from pymc_nefsens.analysis.hyperparameters.naming import Catalog, Entry, is_certain
+from pymc_nefsens.analysis.hyperparameters.priors.overlap import Overlaps
 from pymc_nefsens.analysis.hyperparameters.scores import score_table
 from pymc_nefsens.analysis.hyperparameters.simplex import complete_weights
 from pymc_nefsens.analysis.hyperparameters.steps import default_steps
@@ -49,12 +50,21 @@ class HyperparameterPerturbation(Perturbation):
         self.catalog, self.description = catalog, catalog.description
         self.entries = {entry.name: entry for entry in entries}
         self._present_densities: dict[tuple[Draws, ParametrizedFactor], np.ndarray] = {}
+        self._overlaps: dict[Draws, Overlaps] = {}
 
     def scores(self, draws: Draws) -> Scores:
         return score_table(draws, self.catalog, list(self.entries.values()))
 
     def steps(self, draws: Draws, names: Sequence[str]) -> dict[str, float]:
         return default_steps(draws, self.catalog, [self.entries[name] for name in names])
+
+    def overlap(self, draws: Draws, name: str, value: float) -> float:
+        """Return the Bhattacharyya coefficient of the present prior and that with `name=value`.
+
+        It is that of one element, as a step is, and NaN for a number that enters no prior.
+        """
+        overlaps = self._overlaps.setdefault(draws, Overlaps(draws, self.catalog))
+        return overlaps.coefficient(self.entries[name], value, self.changed_numbers({name: value}))
 
     def read_steps(self, steps: Mapping[str, float] | None) -> dict[str, float]:
         """Check a user's `steps=`, and return the step of each entry that it covers."""

@@ -1,0 +1,1 @@
+"""How a prior compares with another one (`overlap`), and with the data (`conflict`)."""
