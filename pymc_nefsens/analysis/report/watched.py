@@ -11,6 +11,7 @@ from pymc_nefsens.analysis.hyperparameters.discovery.offsets import (
     scaled_offsets,
 )
 from pymc_nefsens.analysis.quantities import select_variables
+from pymc_nefsens.core.adapters import internal_variables
 from pymc_nefsens.core.compat.pymc.signatures import distribution_name
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.cache import per_model
@@ -30,6 +31,7 @@ def default_elements(draws: Draws) -> dict[str, np.ndarray]:
     names = select_variables(draws, None, None, {})
     sizes = {name: draws.posterior.variables[name].size // draws.size for name in names}
     skipped = _offsets(draws.model, sizes) | _packed_factors(draws.model, names)
+    skipped |= internal_variables(draws.model)
     skipped |= _fitted_values(draws, sizes, skipped)
     # Of equal elements, the one that the model defines first is kept.
     ordered = dict.fromkeys([*draws.model.named_vars, *names])

@@ -38,6 +38,28 @@ def has_custom_interval(model: pm.Model, rv: Variable) -> bool:
     return any(isinstance(t, IntervalTransform) and not _is_default_interval(t, rv) for t in links)
 
 
+def is_ordered(model: pm.Model, rv: Variable) -> bool:
+    """Tell whether a variable's transform keeps its elements in increasing order."""
+    links = _chain_links(model.rvs_to_transforms[rv])
+    return any(isinstance(link, Ordered) and link.ascending for link in links)
+
+
+def may_narrow_support(model: pm.Model, rv: Variable) -> bool:
+    """Tell whether a variable has a transform other than its default and an increasing order."""
+    with warnings.catch_warnings(action="ignore"):
+        default = default_transform(rv.owner.op, rv)
+    for link in _chain_links(model.rvs_to_transforms[rv]):
+        if isinstance(link, Ordered):
+            is_usual = link.ascending and (not link.positive or natural_ends(rv.owner.op) == (0,))
+        elif isinstance(link, IntervalTransform):
+            is_usual = _is_default_interval(link, rv)
+        else:
+            is_usual = type(link) is type(default)
+        if not is_usual:
+            return True
+    return False
+
+
 def natural_ends(op: Op) -> tuple[int, ...]:
     """Return 0 for a distribution of positive numbers, and 0 and 1 for one of probabilities."""
     return _ENDS.get(getattr(default_transform(op, None), "name", ""), ())
