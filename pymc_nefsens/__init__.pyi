@@ -12,6 +12,7 @@ from .distributions.nef import NEF, ConjugatePrior, Mixture
 from .mixtures.membership import membership
 from .mixtures.model import mixture_model
 from .mixtures.relabel.relabel import relabel
+from .plots.forest import plot_forest
 from .plots.mixture import plot_mixture
 from .plots.relabeling import plot_relabeling
 from .plots.response import plot_response
@@ -32,6 +33,7 @@ __all__ = [
     "loo",
     "membership",
     "mixture_model",
+    "plot_forest",
     "plot_mixture",
     "plot_relabeling",
     "plot_response",

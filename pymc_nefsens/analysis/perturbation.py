@@ -5,16 +5,18 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pymc as pm
+from pytensor.graph import Variable
 
 from pymc_nefsens.analysis.estimators.boundary import BoundaryTerms
 from pymc_nefsens.analysis.estimators.columns import Columns
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.factors import log_factor
+from pymc_nefsens.core.graph.printing import describe_distribution
 from pymc_nefsens.core.reasons import Reason
 from pymc_nefsens.core.values import Values
 
-#: New values for some of a perturbation's parameters, by name.
-type Setting = Mapping[str, float]
+#: New values for some of a perturbation's parameters, by name: numbers, or whole distributions.
+type Setting = Mapping[str, float | Variable]
 
 
 class InvalidSettingError(ValueError):
@@ -81,6 +83,10 @@ class Perturbation(ABC):
         """Tell whether a parameter has scores and a step. One without can still be set."""
         return True
 
+    def keeps_normalization(self, draws: Draws, setting: Setting) -> bool:
+        """Tell whether the mean importance ratio is known to be a ratio of marginal likelihoods."""
+        return False
+
     def labeled_variable(self, name: str) -> str | None:
         """Return the variable of which a parameter affects just one element, if there is one.
 
@@ -99,4 +105,9 @@ class Perturbation(ABC):
 
 def describe(setting: Setting) -> str:
     """Write a setting as the user would."""
-    return ", ".join(f"{name}={value:.6g}" for name, value in setting.items())
+    return ", ".join(
+        f"{name} ~ {describe_distribution(value)}"
+        if isinstance(value, Variable)
+        else f"{name}={value:.6g}"
+        for name, value in setting.items()
+    )

@@ -1,6 +1,7 @@
 """The curve of posterior means against one parameter of a perturbation."""
 
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ import xarray as xr
 from pymc_nefsens.analysis.elements import Element
 from pymc_nefsens.analysis.estimators.effects import Question
 from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
-from pymc_nefsens.analysis.estimators.reweighting.search import Probes, walk
+from pymc_nefsens.analysis.estimators.reweighting.search import Probe, ProbeFunction, Probes, walk
+from pymc_nefsens.analysis.perturbation import Setting
 from pymc_nefsens.analysis.reweighting import ReweightingWarning, estimate_settings
 from pymc_nefsens.analysis.sensitivity import estimate_sensitivity
 from pymc_nefsens.analysis.verdicts import UNRELIABLE
@@ -19,6 +21,8 @@ _POINTS = 25
 _REACH_IN_STEPS = 3
 #: How far the range goes past a point that it must show, as a share of the distance to it.
 _MARGIN = 0.15
+#: A logarithmic range goes no further than this factor, unless the tipping point does.
+_LARGEST_FACTOR = 1000
 
 
 class Response(NamedTuple):
@@ -36,12 +40,26 @@ class Response(NamedTuple):
     slope: np.ndarray
     reasons: np.ndarray
     tipping_point: float
+    #: The ends of the central 95% interval, if asked for, with the axes of `estimate`.
+    interval: list[np.ndarray]
+    #: Whether the values belong on a logarithmic axis.
+    is_log: bool
+    caveat: str
 
 
 def estimate_response(
-    reweighter: Reweighter, elements: list[Element], values: np.ndarray | None, tipping_point: float
+    reweighter: Reweighter,
+    elements: list[Element],
+    values: np.ndarray | None,
+    tipping_point: float,
+    groups: Sequence[str],
+    is_log: bool | None,
 ) -> Response:
-    """Reweight to `values`, or else over a range that includes the tipping point, unless NaN."""
+    """Reweight to `values`, or else over a range that includes the tipping point, unless NaN.
+
+    `groups` names the mean, and then any ends of its interval. `is_log` is by default true of a
+    scale.
+    """
     if reweighter.mismatch:
         raise ValueError(f"There is no curve to draw, because {reweighter.mismatch}.")
     perturbation = reweighter.perturbation
@@ -55,14 +73,20 @@ def estimate_response(
         )
         step = sens["hyperparameters"]["step"].item()
         slope_reasons = np.where(verdict == UNRELIABLE, reason, "")
+    probe = Probes(reweighter)
+    if is_log is None:
+        is_log = _is_scale(probe, present)
+    elif is_log and min(present, tipping_point, *(() if values is None else values)) <= 0:
+        raise ValueError(f"log_scale=True needs positive values of {name!r}.")
     if values is None:
         step = step if 0 < step < np.inf else abs(present) / 4 or 1.0
-        values = _default_range(Probes(reweighter), present, step, tipping_point)
+        values = (_log_range if is_log else _linear_range)(probe, present, step, tipping_point)
     values = np.union1d(values, [present])
     current = int(np.searchsorted(values, present))
     # The plot shows where estimates are missing.
     with warnings.catch_warnings(action="ignore", category=ReweightingWarning):
-        result = estimate_settings(reweighter, [{name: value} for value in values.tolist()])
+        settings: list[Setting] = [{name: value} for value in values.tolist()]
+        result = estimate_settings(reweighter, settings, groups=groups)
 
     setting_reasons = np.asarray(result["diagnostics"]["message"])
     if setting_reasons[current]:
@@ -71,12 +95,11 @@ def estimate_response(
     failed = np.flatnonzero(setting_reasons != "")
     below, above = failed[failed < current], failed[failed > current]
     reliable = slice(below.max(initial=-1) + 1, above.min(initial=len(values)))
-    estimate, mcse = (_rows(result, group, elements)[:, reliable] for group in ("estimate", "mcse"))
+    mcse, estimate, *interval = (_rows(result, g, elements)[:, reliable] for g in ("mcse", *groups))
     reasons = _rows(result, "reason", elements)[:, current]
     reasons = np.where(reasons == "", slope_reasons, reasons)
-    return Response(
-        elements, values, current, reliable, estimate, mcse, slope, reasons, tipping_point
-    )
+    curves = elements, values, current, reliable, estimate, mcse, slope, reasons
+    return Response(*curves, tipping_point, interval, is_log, reweighter.draws.caveat)
 
 
 def _rows(result: xr.DataTree, group: str, elements: list[Element]) -> np.ndarray:
@@ -88,7 +111,24 @@ def _rows(result: xr.DataTree, group: str, elements: list[Element]) -> np.ndarra
     return np.array(rows)
 
 
-def _default_range(probe: Probes, present: float, step: float, tipping_point: float) -> np.ndarray:
+def _is_scale(probe: Probes, present: float) -> bool:
+    """Tell whether the prior allows any positive value but no negative one, as of an sd."""
+    return present > 0 and not probe(-present).is_valid and probe(2 * max(present, 1)).is_valid
+
+
+def _log_range(probe: Probes, present: float, step: float, tipping_point: float) -> np.ndarray:
+    """Do as `_linear_range` for the logarithm of the ratio to the present value."""
+
+    def by_log(log: float) -> Probe:
+        return probe(present * float(np.exp(log)))
+
+    log_step = min(step / present, np.log(_LARGEST_FACTOR) / _REACH_IN_STEPS)
+    return present * np.exp(_linear_range(by_log, 0.0, log_step, np.log(tipping_point / present)))
+
+
+def _linear_range(
+    probe: ProbeFunction, present: float, step: float, tipping_point: float
+) -> np.ndarray:
     """Go a few steps each way, but not far past where the weights fail, nor out of the prior."""
     ends, margins = [tipping_point], [tipping_point + _MARGIN * (tipping_point - present)]
     for reach in (-_REACH_IN_STEPS * step, _REACH_IN_STEPS * step):

@@ -1,4 +1,4 @@
-"""The result of a sensitivity analysis as a table."""
+"""The result of `nef.sensitivity` or of `nef.reweight` as a table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_nefsens.analysis.display import AnnotatedFrame, abridge, left_out_notes, round_to_error
+from pymc_nefsens.analysis.other_priors.comparison import compare
 from pymc_nefsens.core.names import (
     Filter,
     VarNames,
@@ -24,6 +25,8 @@ FORMAT_VERSION = 1
 
 _SHOWN_GROUPS = ("estimate", "derivative", "mcse", "relative", "standardized", "verdict", "reason")
 _GROUPS = (*_SHOWN_GROUPS, "estimate_mcse", "standardized_mcse")
+#: A group that only the result of this function has.
+_OWN_GROUP = {"sensitivity": "derivative", "reweight": "settings"}
 
 
 def summary(
@@ -35,19 +38,19 @@ def summary(
     hyperparameters: str | Sequence[str] | None = None,
     round_to: str | None = "auto",
 ) -> pd.DataFrame:
-    """Tabulate a sensitivity analysis, with the most sensitive rows first.
+    """Tabulate sensitivities, or estimates under other priors, with the largest effects first.
 
     Parameters
     ----------
     sens : DataTree
-        What `sensitivity` returned, also after it was saved and reopened.
+        What `sensitivity` or `reweight` returned, also after it was saved and reopened.
     var_names, filter_vars, coords : optional
-        Select quantities and their elements, as in ArviZ.
+        Select quantities and their elements, as in ArviZ, and settings by ``coords["setting"]``.
     hyperparameters : str or list of str, optional
         Select hyperparameters. The name of an array selects all its entries.
     round_to : {"auto", "none"}, default "auto"
         ``"auto"`` keeps two digits of each Monte Carlo error, and as many decimals of its figure.
-        ``"none"`` gives the raw numbers, with ``estimate_mcse`` and ``standardized_mcse``.
+        ``"none"`` gives the raw numbers, and columns with their other errors.
 
     Returns
     -------
@@ -56,6 +59,11 @@ def summary(
         hyperparameter's, ``mcse`` is the derivative's error, ``relative`` is derivative ÷ estimate,
         and ``standardized`` is the change per step in posterior standard deviations. It prints
         its first rows, the ``reason`` column as footnotes, and what was left out.
+
+        For `reweight`, it is indexed by ``quantity`` and ``setting``, of which the first is
+        ``"(present)"``. It has the ``mean`` with its ``mcse``, the ``sd``, the ends ``lower`` and
+        ``upper`` of the central 95% interval, and ``shift``: the move of the mean or of an end,
+        whichever is largest beyond its error, in standard deviations of the present posterior.
 
     Examples
     --------
@@ -68,50 +76,61 @@ def summary(
     >>> nef.summary(sens).loc[("mu", "mu.sigma"), "verdict"]
     'sensitive'
     """
-    _require_result(sens)
+    require_result(sens, "sensitivity", "reweight")
     if round_to not in ("auto", "none", None):
         raise ValueError(f"round_to must be 'auto' or 'none', but it is {round_to!r}.")
-    columns, index = _long_form(sens, var_names, filter_vars, coords or {}, hyperparameters)
+    if unknown := set(coords or ()) - set(sens["mcse"].dims):
+        raise ValueError(f"coords names {sorted(unknown)}, which the result does not have.")
+    selection = {d: as_index(c) for d, c in (coords or {}).items()}
+    stored = None if var_names is None else list(map(stored_name, as_names(var_names)))
+    if not (names := selected_names(sens["estimate"].data_vars, stored, filter_vars)):
+        raise ValueError(f"var_names={var_names!r} selects none of {list(sens['estimate'])}.")
+    if "settings" in sens.children:
+        if hyperparameters is not None:
+            raise ValueError("A result of reweight has settings. Use coords={'setting': ...}.")
+        table = compare(sens, names, selection, is_rounded=round_to == "auto")
+    else:
+        if hyperparameters is not None:
+            selection["hyperparameter"] = _match_hyperparameters(sens, hyperparameters)
+        table = _sensitivities(sens, names, selection, is_rounded=round_to == "auto")
+    if caveat := sens.attrs.get("caveat"):
+        table.attrs["notes"].append(f"{caveat[0].upper()}{caveat[1:]}.")
+    return table
+
+
+def _sensitivities(
+    sens: xr.DataTree, names: list[str], selection: Mapping[str, Any], is_rounded: bool
+) -> AnnotatedFrame:
+    columns, index = _long_form(sens, names, selection)
     order = np.argsort(-np.nan_to_num(np.abs(columns["standardized"]), nan=-1), kind="stable")
-    if round_to == "auto":
+    if is_rounded:
         columns = _round_columns(columns)
     table = AnnotatedFrame({name: values[order] for name, values in columns.items()}, index[order])
     table.attrs["notes"] = _notes(sens, columns["verdict"])
     return table
 
 
-def _require_result(sens: xr.DataTree) -> None:
-    if not isinstance(sens, xr.DataTree) or "derivative" not in sens.children:
-        raise TypeError("sens must be the result of nef.sensitivity, with a group 'derivative'.")
-    if sens.attrs.get("format_version") != FORMAT_VERSION:
+def require_result(result: xr.DataTree, *functions: str) -> None:
+    """Refuse anything but a result of one of these functions, in a format that can be read."""
+    children = result.children if isinstance(result, xr.DataTree) else {}
+    if not (sources := [name for name in functions if _OWN_GROUP[name] in children]):
+        wanted = " or ".join(f"nef.{f}, with a group {_OWN_GROUP[f]!r}" for f in functions)
+        raise TypeError(f"The first argument must be the result of {wanted}.")
+    if result.attrs.get("format_version") != FORMAT_VERSION:
         raise ValueError(
-            f"sens has format_version {sens.attrs.get('format_version')}, but this version of "
-            f"pymc-nefsens reads {FORMAT_VERSION}. Run nef.sensitivity again."
+            f"The result has format_version {result.attrs.get('format_version')}, but this version "
+            f"of pymc-nefsens reads {FORMAT_VERSION}. Run nef.{sources[0]} again."
         )
 
 
 def _long_form(
-    sens: xr.DataTree,
-    var_names: VarNames,
-    filter_vars: Filter,
-    coords: Mapping[str, Any],
-    hyperparameters: str | Sequence[str] | None,
+    sens: xr.DataTree, names: list[str], selection: Mapping[str, Any]
 ) -> tuple[dict[str, np.ndarray], pd.MultiIndex]:
     """Return the table's columns and index, with a row for each element and hyperparameter."""
-    if unknown := set(coords) - set(sens["derivative"].dims):
-        raise ValueError(f"coords names {sorted(unknown)}, which the result does not have.")
-    selection = {d: as_index(c) for d, c in coords.items()}
-    if hyperparameters is not None:
-        selection["hyperparameter"] = _match_hyperparameters(sens, hyperparameters)
     groups = {}
     for group in (*_GROUPS, "hyperparameters"):
         dataset = sens[group].to_dataset()
         groups[group] = dataset.sel({d: c for d, c in selection.items() if d in dataset.dims})
-    stored = None if var_names is None else list(map(stored_name, as_names(var_names)))
-    names = selected_names(groups["estimate"], stored, filter_vars)
-    if not names:
-        raise ValueError(f"var_names={var_names!r} selects none of {list(groups['estimate'])}.")
-
     elements = [label for name in names for label in labeled_elements(groups["estimate"][name])]
     varied = groups.pop("hyperparameters")
     count = varied.sizes["hyperparameter"]

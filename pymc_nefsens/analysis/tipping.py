@@ -9,6 +9,7 @@ from numbers import Real
 import numpy as np
 
 from pymc_nefsens.analysis.display import format_number, format_with_error, round_to_error
+from pymc_nefsens.analysis.estimators.reweighting.figures import MEAN, Figure
 from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
 from pymc_nefsens.analysis.estimators.reweighting.search import Probes, Side, search
 from pymc_nefsens.analysis.mismatch import MismatchWarning
@@ -21,7 +22,7 @@ _TOO_CLOSE = "the target lies within the Monte Carlo error. Draw more"
 
 @dataclass(frozen=True)
 class TippingPoint:
-    """Where a posterior mean reaches a target. It prints as a sentence.
+    """Where a posterior mean, sd or quantile reaches a target. It prints as a sentence.
 
     Attributes
     ----------
@@ -30,12 +31,16 @@ class TippingPoint:
     steps : float
         The signed distance from `current` in units of `step`, or NaN if there is no step.
     current, estimate : float
-        The hyperparameter's present value, and the posterior mean under it.
+        The hyperparameter's present value, and the statistic under it.
     searched : tuple of float
         The range of the hyperparameter that was searched. Within it, no value nearer than `value`
         gives the target.
     reason : str
         Why the draws cannot be relied on, or nothing.
+    stat, prob : str, float or None
+        The statistic, as it was asked for.
+    caveat : str
+        What could not be checked, or nothing.
     """
 
     quantity: str
@@ -50,6 +55,9 @@ class TippingPoint:
     searched: tuple[float, float]
     reason: str
     message: str
+    stat: str = "mean"
+    prob: float | None = None
+    caveat: str = ""
 
     @property
     def found(self) -> bool:
@@ -61,7 +69,11 @@ class TippingPoint:
 
 
 def find_tipping_point(
-    reweighter: Reweighter, label: str, target: float, given_steps: Mapping[str, float]
+    reweighter: Reweighter,
+    label: str,
+    target: float,
+    given_steps: Mapping[str, float],
+    figure: Figure = MEAN,
 ) -> TippingPoint:
     """Search along a perturbation's one parameter, for one quantity that is called `label`."""
     if not isinstance(target, Real) or not np.isfinite(target):
@@ -70,11 +82,12 @@ def find_tipping_point(
     [(name, current)] = perturbation.present.items()
     if unknown := reweighter.unknown_variables:
         raise ValueError(f"The model does not know {unknown[0]!r}. Compute it with quantities=.")
-    probe = Probes(reweighter, target)
-    make_point = partial(TippingPoint, label, float(target), name, current=current)
+    probe = Probes(reweighter, target, figure)
+    fields = {"current": current, "caveat": reweighter.draws.caveat, **figure._asdict()}
+    make_point = partial(TippingPoint, label, float(target), name, **fields)
     if reason := probe(current).reason:
         if not reweighter.mismatch:
-            raise ValueError(f"{label} has no posterior mean to start from: {reason}.")
+            raise ValueError(f"{label} has no posterior {figure} to start from: {reason}.")
         message = f"There is no tipping point, because {reason}."
         warnings.warn(message, MismatchWarning, stacklevel=3)
         missing: dict = dict.fromkeys(("value", "mcse", "steps", "step", "estimate"), np.nan)
@@ -121,7 +134,7 @@ def _near_miss(probe: Probes, low: float, high: float, start: float) -> float | 
 
 
 def _error_of_root(probe: Probes, root: float, start: float, scale: float) -> float:
-    """Divide the mean's error by its slope, taken on the side that is known to be reliable."""
+    """Divide the figure's error by its slope, taken on the side that is known to be reliable."""
     back = 0.02 * (start - root) or 1e-3 * scale
 
     def rise(distance: float) -> float:
@@ -131,6 +144,9 @@ def _error_of_root(probe: Probes, root: float, start: float, scale: float) -> fl
     error = probe(root).error
     while rise(back / 4) > error > 0:
         back /= 4
+    # A quantile moves from draw to draw, so its slope shows only over a few errors.
+    while probe.figure.prob and rise(back) < 2 * error and abs(2 * back) <= abs(start - root):
+        back *= 2
     return error * abs(back) / rise(back) if rise(back) else np.inf
 
 
@@ -140,8 +156,9 @@ def _describe(
     """Write the sentences that a tipping point prints as."""
     name, current, target = point.hyperparameter, point.current, format_number(point.target)
     low, high = (_format_end(side.end, current) for side in sides)
-    mean = format_with_error(point.estimate, probe(current).error)
-    text = f"The posterior mean of {point.quantity} is {mean} at {name}={format_number(current)}."
+    figure = format_with_error(point.estimate, probe(current).error)
+    text = f"The posterior {probe.figure} of {point.quantity} is {figure}"
+    text += f" at {name}={format_number(current)}."
     if point.found:
         text += f" It reaches {target} at {name}={format_with_error(point.value, point.mcse)}"
         steps = abs(point.steps)
@@ -149,15 +166,17 @@ def _describe(
     elif near_miss is None:
         text += f" No value from {low} to {high} takes it to {target}."
     else:
-        mean = format_with_error(probe(near_miss).gap + point.target, probe(near_miss).error)
+        figure = format_with_error(probe(near_miss).gap + point.target, probe(near_miss).error)
         text += f" From {low} to {high} it may or may not reach {target}:"
-        text += f" at {name}={format_number(near_miss, 3)} it is {mean}."
+        text += f" at {name}={format_number(near_miss, 3)} it is {figure}."
     distance = abs(point.value - current) if point.found else np.inf
     for beyond, side in zip((f"Below {low}", f"Above {high}"), sides, strict=True):
         # Say why the search ended wherever a nearer root may lie beyond.
         if side.reason and abs(side.end - current) < distance:
             text += f" {beyond}, {side.reason}."
-    return f"{text} This is unreliable: {point.reason}." if point.reason else text
+    if point.reason:
+        text += f" This is unreliable: {point.reason}."
+    return f"{text} Note that {point.caveat}." if point.caveat else text
 
 
 def _format_end(end: float, start: float) -> str:

@@ -21,6 +21,7 @@ from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.executors import call_each, require_executor
 from pymc_nefsens.core.reasons import Reason
 
+_NO_LIKELIHOOD = "nothing can be refitted from the priors alone"
 _NO_DATA = "a refit of a model with no data would only give its prior"
 _NOT_EXCHANGEABLE = "no refit can tie a prior to a label that is assigned afterwards"
 
@@ -55,6 +56,8 @@ class Refitter:
     def reason(self) -> Reason:
         """Why no setting can be refitted."""
         model = self.perturbation.model
+        if self.quantities.draws.caveat:
+            return _NO_LIKELIHOOD
         return "" if model.observed_RVs or model.potentials else _NO_DATA
 
     def refit(self, settings: Sequence[Setting]) -> Generator[Quantities | Reason]:

@@ -1,30 +1,30 @@
-"""`reweight`: posterior means under other priors."""
+"""`reweight`: posterior estimates under other priors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
-from pymc_nefsens.analysis.perturbation import Setting
+from pymc_nefsens.analysis.other_priors.perturbation import OtherPriors
+from pymc_nefsens.analysis.other_priors.settings import read_settings, require_stated
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.reweighting import estimate_settings
 from pymc_nefsens.api.prepare import prepare
 from pymc_nefsens.api.refits import Refitter
-from pymc_nefsens.core.inputs import finite_numbers
+from pymc_nefsens.core.adapters import ModelLike, Priors, read_fit
+from pymc_nefsens.core.graph.dims import plain_model
 from pymc_nefsens.core.names import Filter, Functions, VarNames
-from pymc_nefsens.core.reading import read_model
 
 
 def reweight(
     idata: xr.DataTree,
     settings: Mapping[str, Any],
     *,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
+    priors: Priors | None = None,
     var_names: VarNames = None,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
@@ -34,7 +34,7 @@ def reweight(
     executor: Executor | None = None,
     sample_kwargs: Mapping[str, Any] | None = None,
 ) -> xr.DataTree:
-    """Estimate posterior means under other priors, by Pareto-smoothed importance sampling.
+    """Estimate means, sds and intervals under other priors, by Pareto-smoothed reweighting.
 
     Where the weights are unreliable, the new posterior reaches beyond the draws, or the draws are
     not the model's, the estimates are NaN and a warning says why. Mixtures are relabelled first,
@@ -45,11 +45,19 @@ def reweight(
     idata : DataTree
         Draws of the model from any sampler.
     settings : dict
-        For each hyperparameter to change, a list of values. The lists are zipped:
-        ``{"a": [1, 2], "b": [3, 4]}`` gives two settings, (1, 3) and (2, 4). Bounds may be changed
-        too.
-    model : pymc.Model, optional
-        Defaults to the enclosing ``with pm.Model()``. It is not changed.
+        For each hyperparameter to change, a list of numbers, and for each variable a list of
+        distributions such as ``pm.Laplace.dist(0, 1)``. The lists are zipped:
+        ``{"a": [1, 2], "b": [3, 4]}`` gives two settings, (1, 3) and (2, 4). A value that is not in
+        a list belongs to every setting. Or else, named settings:
+        ``{"sceptical": {"d.sigma": 0.2}, "heavy": {"d": pm.Cauchy.dist(0, 1)}}``.
+
+        The variable may be a one-to-one Deterministic of a free one, as an sd is of a precision.
+        Its distribution may depend on other variables, directly or as
+        ``lambda v: pm.Laplace.dist(v["mu"], v["tau"])``.
+    model : pymc.Model or bambi.Model, optional
+        Defaults to the enclosing ``with pm.Model()``.
+    priors : dict, optional
+        In place of `model`, as for `sensitivity`.
     var_names, filter_vars, coords, quantities : optional
         What to estimate, as for `sensitivity`.
     refit : bool, default False
@@ -65,10 +73,14 @@ def reweight(
     Returns
     -------
     DataTree
-        In ``estimate``, ``mcse`` and ``reason``, each quantity has its own dimensions and
-        ``setting``; a reason says why an estimate is missing or unreliable. ``diagnostics`` has
-        each setting's ``pareto_k``, the ``ess`` of its weights, whether it was ``refitted`` and a
-        ``message``. ``settings`` has the hyperparameters' values.
+        Each quantity has its own dimensions and ``setting`` in ``estimate`` (the mean), ``sd``,
+        ``lower`` and ``upper`` (the central 95% interval), and in their errors ``mcse``,
+        ``sd_mcse``, ``lower_mcse`` and ``upper_mcse``. ``reason`` says why they are missing or
+        unreliable, and ``spread_reason`` why only the sd or an end is missing. ``present`` holds
+        the same groups under the present prior. ``diagnostics`` has each setting's ``pareto_k``,
+        the ``ess`` of its weights, its ``log_evidence_ratio`` to the present prior, whether it was
+        ``refitted`` and a ``message``. ``settings`` has what was set. `summary` prints the result,
+        and `plot_forest` draws it.
 
     Notes
     -----
@@ -92,26 +104,16 @@ def reweight(
     >>> idata = az.from_dict({"posterior": {"mu": draws}})
     >>> nef.reweight(idata, {"mu.mu": [-0.4, 0.8]}, model=model)["estimate"]["mu"].values.round(1)
     array([1.4, 1.7])
+    >>> others = {"sceptical": {"mu.sigma": 0.7}, "heavy": {"mu": pm.Laplace.dist(0, 1)}}
+    >>> nef.reweight(idata, others, model=model)["lower"]["mu"].values.round(1)
+    array([0.3, 0.5])
     """
-    model = read_model(model)
-    if not isinstance(settings, Mapping) or not settings:
-        raise ValueError(f"settings must map hyperparameters to lists of values, not {settings!r}.")
-    perturbation = select_to_set(model, list(settings))
-    priors = _read_settings(perturbation.names, settings)
+    idata, model = read_fit(idata, model, priors)
+    changes, names = read_settings(plain_model(model), settings)
+    if priors is not None:
+        require_stated(model, changes, priors)
     selected = Quantities(prepare(idata, model, coords), var_names, filter_vars, coords, quantities)
+    perturbation = OtherPriors(selected.draws, changes)
     refitter = Refitter(selected, perturbation, random_seed, executor, sample_kwargs)
     reweighter = Reweighter(selected, perturbation)
-    return estimate_settings(reweighter, priors, refitter.refit if refit else None)
-
-
-def _read_settings(names: Sequence[str], settings: Mapping[str, Any]) -> list[Setting]:
-    """Zip the user's lists. `names` are the hyperparameters that its keys stand for."""
-    columns = {
-        name: np.atleast_1d(finite_numbers(values, f"settings[{key!r}]"))
-        for name, (key, values) in zip(names, settings.items(), strict=True)
-    }
-    shapes = {name: values.shape for name, values in columns.items()}
-    shape = shapes[names[0]]
-    if len(set(shapes.values())) > 1 or len(shape) > 1 or not shape[0]:
-        raise ValueError(f"settings must hold lists of one length, but the shapes are {shapes}.")
-    return [{name: float(values[i]) for name, values in columns.items()} for i in range(shape[0])]
+    return estimate_settings(reweighter, changes, refitter.refit if refit else None, names)

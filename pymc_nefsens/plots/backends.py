@@ -22,6 +22,8 @@ class Room(NamedTuple):
     xlabel_lines: int = 1
     left: float = 85
     legend: float = 230
+    #: A further margin on the left of the first column alone.
+    first_left: float = 0
 
     @property
     def above(self) -> float:
@@ -47,14 +49,28 @@ def font_size(backend: str) -> int:
     return 10 if backend == "matplotlib" else 13
 
 
-def marker_size(backend: str, diameter: float) -> float:
+def marker_size(backend: str, diameter: Any) -> Any:
     """Return the `size` of a marker, which is an area except in bokeh."""
     return {"bokeh": diameter, "matplotlib": (0.8 * diameter) ** 2}.get(backend, diameter**2)
 
 
+def scatter_with_sizes(
+    backend: str, x: np.ndarray, y: np.ndarray, sizes: np.ndarray, target: Any, **style: Any
+) -> Any:
+    """Draw markers that each have their own size, unless `style` gives one for all."""
+    scatter = backend_function(backend, "scatter")
+    if backend != "bokeh" or "size" in style:
+        return scatter(x, y, target, **{"size": sizes} | style)
+    # Bokeh takes an array only as a column of its data source, which ArviZ builds.
+    markers = scatter(x, y, target, **style)
+    markers.data_source.data["size"] = sizes
+    markers.glyph.size = "size"
+    return markers
+
+
 def figure_defaults(backend: str, room: Room, rows: int, cols: int, is_sized: bool) -> dict:
     """Return `figure_kwargs` that give every panel its room, unless the figure `is_sized`."""
-    width = cols * (room.left + room.width) + room.legend
+    width = cols * (room.left + room.width) + room.legend + room.first_left
     height = rows * (room.above + room.height + room.below)
     if backend == "matplotlib":
         size = {} if is_sized else {"figsize": (width / 100, height / 100)}
@@ -83,7 +99,9 @@ def set_margins_and_fonts(collection: PlotCollection, room: Room) -> None:
         figure.update_xaxes(axes).update_yaxes(axes)
         # The tool bar takes a line above the titles.
         top = room.above + LINE
-        figure.update_layout(margin={"l": room.left, "r": room.legend, "t": top, "b": room.below})
+        figure.update_layout(
+            margin={"l": room.left + room.first_left, "r": room.legend, "t": top, "b": room.below}
+        )
     ticks = int(room.width // 70)
     for target in collection.viz["plot"].values.ravel():
         backend_function(backend, "ticklabel_props")(target, size=font_size(backend))
@@ -94,15 +112,20 @@ def set_margins_and_fonts(collection: PlotCollection, room: Room) -> None:
             target.xaxis.formatter.power_limit_high = 7
 
 
-def set_ticks(backend: str, target: Any, axis: str, ticks: Any, labels: Sequence[str]) -> None:
-    """Put labelled ticks on the axis `x` or `y`."""
+def set_ticks(
+    backend: str, target: Any, axis: str, ticks: Any, labels: Sequence[str], upright: bool = False
+) -> None:
+    """Put labelled ticks on the axis `x` or `y`. Labels that are `upright` read upwards."""
     # Bokeh finds the label of a whole number only under an integer.
     places = [int(tick) if tick % 1 == 0 and tick < 2**53 else float(tick) for tick in ticks]
     labels = [label.replace("\n", "<br>") if backend == "plotly" else label for label in labels]
-    backend_function(backend, f"{axis}ticks")(places, labels, target)
+    turned = {"rotation": 90} if upright else {}
+    backend_function(backend, f"{axis}ticks")(places, labels, target, **turned)
 
 
-def use_log_scale(backend: str, target: Any, axis: str, low: float, high: float) -> None:
+def use_log_scale(
+    backend: str, target: Any, axis: str, low: float, high: float, most: int = 8
+) -> None:
     """Make an axis logarithmic, with a few plainly written ticks from `low` to `high`."""
     if backend == "matplotlib":
         target.set(**{f"{axis}scale": "log"})
@@ -116,7 +139,10 @@ def use_log_scale(backend: str, target: Any, axis: str, low: float, high: float)
     powers = np.arange(np.floor(np.log10(low)), np.log10(high))
     ticks = np.outer(10**powers, [1, 3] if len(powers) < 4 else [1]).ravel()
     ticks = ticks[(ticks >= low) & (ticks <= high)]
-    ticks = ticks[:: len(ticks) // 8 + 1]
+    if len(ticks) < 3:
+        digits = 2 if high > 1.5 * low else 4
+        ticks = np.unique([float(f"{tick:.{digits}g}") for tick in np.geomspace(low, high, 4)])
+    ticks = ticks[:: len(ticks) // most + 1]
     set_ticks(backend, target, axis, ticks, [f"{tick:g}" for tick in ticks])
 
 

@@ -116,11 +116,15 @@ class Canvas:
 
         `arguments` are its coordinates, such as x and y. `label` is the text in the legend, or a
         function from a selection to that text. `defaults` is the style, unless the user gives one.
+        Its `size` may be an array, with an entry for each marker.
         """
         if (style := self._style(visual)) is None:
             return
         if "size" in defaults:
             defaults["size"] = backends.marker_size(self.backend, defaults["size"])
+        has_sizes = isinstance(defaults.get("size"), xr.DataArray)
+        if has_sizes:
+            arguments = (*arguments, defaults.pop("size"))
         aesthetics = (self.aes_by_visuals or {}).get(visual, self.default_aes[visual])
         mapped = {*aesthetics, "overlay"} & self.collection.aes_set
         arrays = xr.broadcast(*(_as_data_array(argument) for argument in arguments))
@@ -130,13 +134,16 @@ class Canvas:
             del kwargs["var_name"], kwargs["isel"]
             columns = da.values
             if shape == "scatter":
-                columns = columns.reshape(2, -1)
+                columns = columns.reshape(len(arguments), -1)
                 columns = columns[:, ~np.isnan(columns).any(0)]
             if np.isnan(columns[-1]).all():
                 return None
             text = label(sel) if callable(label) else label
             if text and all(text != entry.label for entry in self._legend):
                 self._legend.append(_legend_entry(self.backend, text, shape, kwargs))
+            if has_sizes:
+                x, y, sizes = columns
+                return backends.scatter_with_sizes(self.backend, x, y, sizes, target, **kwargs)
             values = columns.tolist() if columns.ndim == 1 else columns
             return backend_function(self.backend, shape)(*values, target, **kwargs)
 
@@ -164,6 +171,13 @@ class Canvas:
         style = {"size": backends.font_size(self.backend)} | style
         self.collection.map(write_one, visual, data=data, ignore_aes="all", **style)
 
+    def note(self, text: str, diameter: float = 0) -> None:
+        """Add a line to the legend, with a grey circle of this diameter or with no symbol."""
+        size = backends.marker_size(self.backend, diameter)
+        style = {"size": size, "color": "#bbbbbb", "alpha": float(diameter > 0)}
+        for line in text.split("\n"):
+            self._legend.append(LegendEntry(line, "scatter", style))
+
     def panel(self, **selection: Any) -> Any:
         """Return the backend's object for one panel."""
         return self.collection.get_target(self.name, selection)
@@ -188,6 +202,13 @@ class Canvas:
     def _expand_to_panels(self, array: xr.DataArray) -> xr.DataArray:
         missing = sorted(self.collection.facet_dims - set(array.dims))
         return array.expand_dims({dim: self.collection.data[dim].values for dim in missing})
+
+
+def as_segments(low: xr.DataArray, high: xr.DataArray, y: xr.DataArray) -> list[xr.DataArray]:
+    """Return the x and y of one line that draws an interval in each `row`, with gaps between."""
+    ends = xr.concat([low, high.where(low.notnull()), low * np.nan], "end")
+    arrays = xr.broadcast(ends, y.where(ends.notnull()))
+    return [array.stack(point=("row", "end"), create_index=False) for array in arrays]
 
 
 def _as_data_array(values: Any) -> xr.DataArray:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
@@ -12,14 +11,26 @@ from arviz_plots import PlotCollection
 from pymc_nefsens.analysis.response import Response
 from pymc_nefsens.analysis.verdicts import UNRELIABLE, Z_95
 from pymc_nefsens.api.response import compute_response
+from pymc_nefsens.core.adapters import ModelLike, Priors, read_fit
 from pymc_nefsens.core.compat.arviz import backend_function
 from pymc_nefsens.core.names import Functions
-from pymc_nefsens.plots.backends import Room
+from pymc_nefsens.plots.backends import Room, use_log_scale
 from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals
-from pymc_nefsens.plots.wording import count_lines
+from pymc_nefsens.plots.wording import UNTESTED, count_lines
 
 _VISUALS = dict.fromkeys(
-    ["curve", "band", "tangent", "current", "unreliable", "target", "tipping_point"], ()
+    [
+        "curve",
+        "band",
+        "lower",
+        "upper",
+        "tangent",
+        "current",
+        "unreliable",
+        "target",
+        "tipping_point",
+    ],
+    (),
 )
 
 
@@ -28,10 +39,13 @@ def plot_response(
     quantity: str | Sequence[str],
     hyperparameter: str,
     *,
-    model: pm.Model | None = None,
+    model: ModelLike | None = None,
+    priors: Priors | None = None,
     quantities: Functions | None = None,
     target: float | None = None,
     values: Any = None,
+    interval: bool = False,
+    log_scale: bool | None = None,
     coords: Mapping[str, Any] | None = None,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
@@ -54,23 +68,31 @@ def plot_response(
         panel.
     hyperparameter : str
         Such as ``"mu.m"``.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         Defaults to the enclosing ``with pm.Model()``.
+    priors : dict, optional
+        In place of `model`, as for `sensitivity`.
     quantities : dict, optional
         As for `sensitivity`.
     target : float, optional
         The mean at which a conclusion about one quantity flips. Its `tipping_point` is marked.
+        With `interval`, that is where the mean or an end first reaches it.
     values : array_like, optional
         The hyperparameter's values. By default they reach three steps each way, or less where the
         weights fail or the prior's range ends, and include the tipping point.
+    interval : bool, default False
+        Also draw the ends of the central 95% posterior interval.
+    log_scale : bool, optional
+        Whether the hyperparameter's axis is logarithmic. By default it is for one that can be any
+        positive number, such as a scale, a rate or a shape.
     coords : dict, optional
         Select elements, as in ArviZ.
     plot_collection, backend, labeller, aes_by_visuals : optional
         As in ArviZ. The panels lie along the dimension ``quantity``.
     visuals : dict, optional
-        Keyword arguments, or False to leave it out, for ``curve``, ``band``, ``tangent``,
-        ``current``, ``unreliable``, ``target``, ``tipping_point``, ``title``, ``xlabel``,
-        ``ylabel`` and ``legend``.
+        Keyword arguments, or False to leave it out, for ``curve``, ``band``, ``lower``, ``upper``,
+        ``tangent``, ``current``, ``unreliable``, ``target``, ``tipping_point``, ``title``,
+        ``xlabel``, ``ylabel`` and ``legend``.
     **pc_kwargs
         Passed to ``PlotCollection.wrap``.
 
@@ -90,8 +112,9 @@ def plot_response(
     options = plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
     canvas = Canvas("estimate", _VISUALS, *options)
     names: list[Any] = list(quantity) if isinstance(quantity, list | tuple) else [quantity]
+    idata, model = read_fit(idata, model, priors)
     response = compute_response(
-        idata, model, names, hyperparameter, quantities, coords, values, target
+        idata, model, names, hyperparameter, quantities, coords, values, target, interval, log_scale
     )
 
     width, height, characters = (460, 300, 50) if len(response.elements) == 1 else (250, 170, 28)
@@ -110,9 +133,14 @@ def plot_response(
         label = f"tipping point {float(f'{response.tipping_point:.3g}'):g}"
         point, style = (response.tipping_point, target), {"marker": "C4", "size": 10}
         canvas.draw("tipping_point", "scatter", *point, label=label, color="#d55e00", **style)
+    if response.caveat:
+        canvas.note(UNTESTED)
     canvas.write("title", xr.DataArray(titles, panels))
     canvas.write("xlabel", xlabel)
-    canvas.write("ylabel", "posterior mean")
+    canvas.write("ylabel", "posterior" if interval else "posterior mean")
+    for i in range(len(titles)) if response.is_log else ():
+        low, high = response.values[[0, -1]]
+        use_log_scale(canvas.backend, canvas.panel(quantity=i), "x", low, high, width // 50)
     return canvas.finish()
 
 
@@ -121,9 +149,21 @@ def _draw_curves(canvas: Canvas, response: Response, curve: xr.DataArray, target
     x, error = response.values[response.reliable], Z_95 * response.mcse
     # The curve covers only the reliable values.
     mean = curve[:, response.current - response.reliable.start]
-    tangent = mean + mean.copy(data=response.slope) * xr.DataArray(ends - present, dims="point")
+    run = present * np.log(ends / present) if response.is_log else ends - present
+    tangent = mean + mean.copy(data=response.slope) * xr.DataArray(run, dims="point")
 
-    canvas.draw("curve", "line", x, curve, label="reweighted", color="C0", width=2)
+    canvas.draw(
+        "curve",
+        "line",
+        x,
+        curve,
+        label="mean" if response.interval else "reweighted",
+        color="C0",
+        width=2,
+    )
+    for visual, end in zip(("lower", "upper"), response.interval, strict=False):
+        style: dict = {"label": "95% posterior interval", "color": "C0", "width": 1}
+        canvas.draw(visual, "line", x, curve.copy(data=end), **style)
     band = x, curve - error, curve + error
     label = "95% Monte Carlo band"
     canvas.draw("band", "fill_between_y", *band, label=label, color="C0", alpha=0.25)
@@ -139,7 +179,7 @@ def _draw_curves(canvas: Canvas, response: Response, curve: xr.DataArray, target
     canvas.draw("unreliable", "vspan", *spans, label="no reliable estimate", color="B3", alpha=0.25)
 
     # The limits follow the band, so that a steep tangent does not flatten the curve.
-    for i, edges in enumerate(np.hstack(band[1:])):
+    for i, edges in enumerate(np.hstack([*band[1:], *response.interval])):
         shown = np.append(edges, target)
         shown = shown[np.isfinite(shown)]
         if shown.size and (margin := 0.15 * np.ptp(shown)) > 0:

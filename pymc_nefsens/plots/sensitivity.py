@@ -13,20 +13,26 @@ from pymc_nefsens.analysis.summary import (
     count_verdicts,
     describe_statistic,
     not_varied_note,
+    require_result,
     summary,
 )
-from pymc_nefsens.analysis.verdicts import ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE, Z_95
+from pymc_nefsens.analysis.verdicts import UNRELIABLE, Z_95
 from pymc_nefsens.core.compat.arviz import backend_function
 from pymc_nefsens.core.inputs import whole_number
-from pymc_nefsens.core.names import Filter, VarNames, labeled_elements
+from pymc_nefsens.core.names import Filter, VarNames
 from pymc_nefsens.plots.backends import CHARACTER, LINE, Room, set_ticks
-from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals
-from pymc_nefsens.plots.wording import Wording, count_lines, longest_line
+from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals, as_segments
+from pymc_nefsens.plots.sensitivity_grid import draw_grid
+from pymc_nefsens.plots.verdicts import VERDICT_STYLES, has_verdict
+from pymc_nefsens.plots.wording import (
+    UNTESTED,
+    Wording,
+    count_lines,
+    elements_by_label,
+    longest_line,
+)
 
 _VISUALS = {"point": ["color", "marker"], "interval": ["color"], "threshold": [], "zero": []}
-# Colours that the colour-blind tell apart, and ArviZ's triangle, diamond, circle and cross.
-_COLORS = {SENSITIVE: "#d55e00", UNDECIDED: "#cc79a7", ROBUST: "#0072b2", UNRELIABLE: "#777777"}
-_MARKERS = ["C2", "C4", "C0", "C3"]
 _NAME_WIDTH = 70
 
 
@@ -37,6 +43,7 @@ def plot_sensitivity(
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     hyperparameters: str | Sequence[str] | None = None,
+    compact: bool = False,
     max_rows: int | None = 40,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
@@ -56,8 +63,13 @@ def plot_sensitivity(
         What `sensitivity` returned.
     var_names, filter_vars, coords, hyperparameters : optional
         Select rows, as for `summary`.
+    compact : bool, default False
+        Draw a grid of variables by hyperparameters, for a large model. A marker's area gives the
+        size of the change. Of an array it shows the element with the worst verdict, and among
+        those the most sensitive.
     max_rows : int or None, default 40
-        The most rows to draw. The title counts the verdicts of the others.
+        The most rows to draw, and the most columns of a grid. The title counts the verdicts of the
+        others.
     plot_collection, backend, labeller, aes_by_visuals : optional
         As in ArviZ. ``color`` and ``marker`` are mapped to the dimension ``verdict``.
     visuals : dict, optional
@@ -81,6 +93,7 @@ def plot_sensitivity(
     """
     options = plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
     canvas = Canvas("standardized", _VISUALS, *options)
+    require_result(sens, "sensitivity")
     table = summary(
         sens,
         var_names=var_names,
@@ -91,32 +104,30 @@ def plot_sensitivity(
     )
     if table.empty:
         raise ValueError("The selection has no rows to draw.")
-    rows = table.iloc[: None if max_rows is None else whole_number(max_rows, "max_rows", least=1)]
+    most = None if max_rows is None else whole_number(max_rows, "max_rows", least=1)
+    remarks = [not_varied_note(sens), UNTESTED.replace("\n", " ") if "caveat" in sens.attrs else ""]
+    remarks = list(filter(None, remarks))
+    if compact:
+        return draw_grid(canvas, sens, table, most, remarks)
+    rows = table.iloc[:most]
     threshold = float(sens.attrs["threshold"])
     limits = _limits(rows, threshold)
     labels = _row_labels(canvas.wording, sens, rows, limits)
-    remarks = filter(None, [_not_shown_note(table, len(rows)), not_varied_note(sens)])
+    remarks = list(filter(None, [_not_shown_note(table, len(rows)), *remarks]))
     title = canvas.wording.literal("\n".join(remarks), 55)
 
-    # Along `verdict`, each row is NaN except under its own, which so gets its colour and marker.
-    verdict = xr.DataArray(list(_COLORS), {"verdict": list(_COLORS)})
-    has_verdict = verdict == xr.DataArray(rows["verdict"].to_numpy(str), dims="row")
+    is_own = has_verdict(rows)
     x, error = (
-        xr.DataArray(rows[column].to_numpy(), dims="row").where(has_verdict).where(np.isfinite)
+        xr.DataArray(rows[column].to_numpy(), dims="row").where(is_own).where(np.isfinite)
         for column in ("standardized", "standardized_mcse")
     )
     y = xr.DataArray(np.arange(len(rows))[::-1], dims="row")
     height = max(140, len(rows) * (count_lines(*labels) * (LINE + 3) + 1))
     left = longest_line(*labels) * CHARACTER + 60
     room = Room(440, height, count_lines(title), left=left, legend=170)
-    canvas.open(x, room, overlay="verdict", color=list(_COLORS.values()), marker=_MARKERS)
+    canvas.open(x, room, overlay="verdict", **VERDICT_STYLES)
 
-    # A gap after each interval lets one line draw them all.
-    ends = x + Z_95 * error * xr.DataArray([-1, 1, np.nan], dims="end")
-    segments = (
-        a.stack(point=("row", "end"), create_index=False)
-        for a in xr.broadcast(ends, y.where(ends.notnull()))
-    )
+    segments = as_segments(x - Z_95 * error, x + Z_95 * error, y)
     canvas.draw("interval", "line", *segments, color="B2", width=1.5)
     canvas.draw(
         "point", "scatter", x, y, label=lambda sel: sel["verdict"], color="B1", size=8, width=1.5
@@ -150,11 +161,7 @@ def _limits(rows: pd.DataFrame, threshold: float) -> tuple[float, float]:
 def _row_labels(
     wording: Wording, sens: xr.DataTree, rows: pd.DataFrame, limits: tuple[float, float]
 ) -> list[str]:
-    elements = {
-        name: (array, position)
-        for array in sens["estimate"].to_dataset().values()
-        for position, name in enumerate(labeled_elements(array))
-    }
+    elements = elements_by_label(sens)
     labels = []
     for (quantity, hyperparameter), value, verdict in zip(
         rows.index, rows["standardized"], rows["verdict"], strict=True

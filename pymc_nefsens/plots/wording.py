@@ -10,6 +10,10 @@ import numpy as np
 import xarray as xr
 from arviz_base.labels import BaseLabeller
 
+from pymc_nefsens.core.names import labeled_elements
+
+#: The short form of the caveat that results from `priors=` carry.
+UNTESTED = "Priors only: draws\nnot tested"
 _WORD_JOINER = "\u2060"
 _MARKUP = re.compile("[$<]")
 _LINE_BREAK = re.compile("\n|<br>")
@@ -48,6 +52,18 @@ class Wording:
         """Label an element of a result's quantity, given its flat position."""
         index = dict(zip(array.dims, np.unravel_index(position, array.shape), strict=True))
         return self.name(array.attrs.get("label", str(array.name)), width, array, index)
+
+
+def elements_by_label(result: xr.DataTree) -> dict[str, tuple[xr.DataArray, int]]:
+    """Map the name of each element in a summary to the arguments of `Wording.element`."""
+    estimates = result["estimate"].to_dataset()
+    if "settings" in result.children:
+        estimates = estimates.isel(setting=0)
+    return {
+        name: (array, position)
+        for array in estimates.values()
+        for position, name in enumerate(labeled_elements(array))
+    }
 
 
 def count_lines(*labels: str) -> int:

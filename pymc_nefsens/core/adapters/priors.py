@@ -7,7 +7,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph import Variable
 
 from pymc_nefsens.core.adapters.distributions import as_distribution, has_labeled_array, is_factory
@@ -19,7 +18,7 @@ from pymc_nefsens.core.graph.density import PriorsOnly
 from pymc_nefsens.core.graph.factors import read_factor
 from pymc_nefsens.core.graph.patterns import is_noise
 from pymc_nefsens.core.graph.traversal import upstream
-from pymc_nefsens.core.graph.variables import shapes_of
+from pymc_nefsens.core.graph.variables import broadcast_prior
 from pymc_nefsens.core.names import unknown_name
 
 #: By variable: a distribution such as `pm.Normal.dist(0, 1)`, a `Prior` of pymc-extras or Bambi, or
@@ -93,22 +92,8 @@ class _Variables:
         if draws is None:
             self._model.register_rv(rv, name)
         else:
-            self._model.register_rv(
-                self._resize(name, rv, draws), name, dims=draws.dims[2:] or None
-            )
-
-    def _resize(self, name: str, rv: Variable, draws: xr.Variable) -> Variable:
-        [own], shape = shapes_of(self._model, rv), draws.shape[2:]
-        if own == shape:
-            return rv
-        core = rv.owner.op.ndim_supp
-        axes = enumerate(zip(own[::-1], shape[::-1], strict=False))
-        if len(own) > len(shape) or any(a != b and (a != 1 or i < core) for i, (a, b) in axes):
-            raise ValueError(
-                f"The prior of {name!r} has shape {own}, which does not broadcast to that of one "
-                f"draw, {shape}."
-            )
-        return change_dist_size(rv, shape[: len(shape) - core])
+            rv = broadcast_prior(self._model, name, rv, draws.shape[2:])
+            self._model.register_rv(rv, name, dims=draws.dims[2:] or None)
 
     def _add_factory(self, name: str, factory: Any) -> None:
         dims = _draws_of(name, self._require_draws(name)).dims[2:]

@@ -1,6 +1,8 @@
-"""Copying a model, or graphs in it, with other values or placeholders for some numbers."""
+"""Copying a model, or graphs in it, with other priors, or other values for some numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -8,7 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Transform
 from pytensor.compile import SharedVariable
-from pytensor.graph import Apply, Variable
+from pytensor.graph import Apply, Variable, ancestors
 
 from pymc_nefsens.core.compat.pymc import MinibatchRandomVariable
 from pymc_nefsens.core.compat.pymc.arguments import Argument
@@ -109,17 +111,20 @@ def copy_model(
     copies: dict[Variable, Variable],
     convert: Callable[[Variable], Variable],
     convert_transform: Callable[[Variable, Variable], Transform | None],
+    order: Iterable[str] | None = None,
 ) -> pm.Model:
     """Build a model with the same names, in which each graph is replaced by `convert(graph)`.
 
     Each new variable but a `pm.Data` is added to `copies`, for `convert` to use in later ones.
     `convert_transform` takes a free variable and its copy. PyMC's `fgraph_from_model` cannot do
-    this job: it refuses initial values, and replacements of another type.
+    this job: it refuses initial values, and replacements of another type. The variables are copied
+    in the model's order, unless their names are given in another `order`.
     """
     copy = pm.Model(model=None, check_bounds=model.check_bounds)
     for dim, length in model.dim_lengths.items():
         copy.add_coord(dim, model.coords[dim], length=length)
-    for name, old in model.named_vars.items():
+    for name in order or model.named_vars:
+        old = model.named_vars[name]
         new, dims = convert(old), model.named_vars_to_dims.get(name)
         if old in model.data_vars:
             copy.register_data_var(new, dims if new.ndim == old.ndim else None)
@@ -149,6 +154,46 @@ def changed_model(
 
     Each of `variables`, such as a `pm.Data`, is replaced wherever it occurs.
     """
+    return _changed_model(model, variables, arguments, {})
+
+
+class Replacement(NamedTuple):
+    """Another prior for a free variable. Its graphs may depend on the model's variables."""
+
+    distribution: Variable
+    transform: Transform | None
+    #: An initial value, in place of the variable's own.
+    start: np.ndarray | Variable | None = None
+    #: A log-density to add to that of the distribution.
+    potential: Variable | None = None
+
+
+def replace_priors(model: pm.Model, priors: Mapping[str, Replacement]) -> pm.Model:
+    """Return a copy of a model in which some free variables have other priors."""
+    return _changed_model(model, {}, {}, priors)
+
+
+def definition_order(model: pm.Model, distributions: Mapping[str, Variable]) -> list[str]:
+    """Return the model's names, each after those it needs once some have other `distributions`.
+
+    Raises `graphlib.CycleError` if there is no such order.
+    """
+    named, needs = set(model.named_vars.values()), {}
+    for name, variable in model.named_vars.items():
+        node = distributions.get(name, variable).owner
+        inputs = [*(node.inputs if node else ())]
+        if variable in model.observed_RVs:
+            inputs.append(model.rvs_to_values[variable])
+        needs[name] = [v.name for v in ancestors(inputs, blockers=named) if v in named]
+    return list(TopologicalSorter(needs).static_order())
+
+
+def _changed_model(
+    model: pm.Model,
+    variables: Mapping[Variable, Variable],
+    arguments: Mapping[Argument, Variable],
+    priors: Mapping[str, Replacement],
+) -> pm.Model:
     copier = GraphCopier(model, variables)
     data = {a.given: new for a, new in arguments.items() if a.given in model.data_vars}
     # The two parts of an imputed variable can be outputs of one node.
@@ -157,11 +202,23 @@ def changed_model(
     def convert(old: Variable) -> Variable:
         if old in copier.copies or old not in model.basic_RVs:
             return data[old] if old in data else copier.expression(old)
+        if old.name in priors:
+            return copier.distribution(priors[old.name].distribution, {})
         if old.owner not in nodes:
             nodes[old.owner] = copier.distribution(old, arguments).owner
         return nodes[old.owner].outputs[old.index]
 
-    copy = copy_model(model, copier.copies, convert, lambda old, _: model.rvs_to_transforms[old])
+    def convert_transform(old: Variable, _: Variable) -> Transform | None:
+        return priors[old.name].transform if old.name in priors else model.rvs_to_transforms[old]
+
+    distributions = {name: prior.distribution for name, prior in priors.items()}
+    order = definition_order(model, distributions) if priors else None
+    copy = copy_model(model, copier.copies, convert, convert_transform, order)
+    for name, prior in priors.items():
+        if prior.start is not None:
+            copy.set_initval(copy[name], prior.start)
+        if prior.potential is not None:
+            pm.Potential(f"{name}_new_prior__", copier.expression(prior.potential), model=copy)
     _drop_impossible_starts(copy)
     return copy
 

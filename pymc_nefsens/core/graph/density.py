@@ -52,7 +52,7 @@ class JointDensity:
         self._value_vars = {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
         #: The variables that have a density, so that they may be moved by any amount.
         self.continuous = [
-            rv.name for rv in model.free_RVs if rv.dtype.startswith("float") and not _has_atom(rv)
+            rv.name for rv in model.free_RVs if rv.dtype.startswith("float") and not has_atom(rv)
         ]
         self.discrete = [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]
 
@@ -239,11 +239,11 @@ def all_finite(points: Values) -> np.ndarray:
     return np.all([np.isfinite(x).reshape(len(x), -1).all(1) for x in points.values()], 0)
 
 
-def _has_atom(rv: Variable) -> bool:
+def has_atom(rv: Variable) -> bool:
     """Tell whether a prior, or a component of it, has a point mass."""
     parts = [v for v in rv.owner.inputs if is_distribution(v) and v.name is None]
     is_atomic = distribution_name(rv.owner.op) in ("Censored", "DiracDelta")
-    return is_atomic or any(map(_has_atom, parts))
+    return is_atomic or any(map(has_atom, parts))
 
 
 def _log_jacobian(transform: Transform, value: Variable, rv: Variable) -> Variable:

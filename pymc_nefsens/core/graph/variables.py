@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import SimplexTransform
 from pytensor.graph import Variable, ancestors
 
@@ -54,6 +55,22 @@ def shapes_of(model: pm.Model, *variables: Variable) -> list[tuple[int, ...]]:
 @compiled_per_model
 def _shapes(model: pm.Model, *variables: Variable) -> list[Variable]:
     return resolve_shapes([pt.as_tensor(variable.shape) for variable in variables])
+
+
+def broadcast_prior(
+    model: pm.Model, name: str, prior: Variable, shape: tuple[int, ...]
+) -> Variable:
+    """Repeat a distribution for each element of the variable `name`, which has this shape."""
+    [own], core = shapes_of(model, prior), prior.owner.op.ndim_supp
+    if own == shape:
+        return prior
+    axes = enumerate(zip(own[::-1], shape[::-1], strict=False))
+    if len(own) > len(shape) or any(a != b and (a != 1 or i < core) for i, (a, b) in axes):
+        raise ValueError(
+            f"The prior of {name!r} has shape {own}, which does not broadcast to that of one "
+            f"draw, {shape}."
+        )
+    return change_dist_size(prior, shape[: len(shape) - core])
 
 
 def free_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:

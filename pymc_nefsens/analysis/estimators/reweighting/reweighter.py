@@ -1,6 +1,6 @@
-"""Posterior means under other values of a perturbation's parameters, from the draws in hand."""
+"""Posterior estimates under other values of a perturbation's parameters, from the draws in hand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,12 +9,20 @@ import numpy as np
 from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.estimators.columns import Columns
 from pymc_nefsens.analysis.estimators.direct import directly_affected, recompute_deterministics
-from pymc_nefsens.analysis.estimators.importance import smooth_weights, weighted_mean
+from pymc_nefsens.analysis.estimators.importance import UnvisitedPoints, smooth_weights
+from pymc_nefsens.analysis.estimators.reweighting.figures import (
+    MEAN,
+    Beyond,
+    Figure,
+    Figures,
+    weighted_figures,
+)
 from pymc_nefsens.analysis.estimators.reweighting.unvisited import UnvisitedMass
 from pymc_nefsens.analysis.estimators.statistics import SeriesSummary, clean
 from pymc_nefsens.analysis.mismatch import mismatch
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.analysis.quantities import Quantities
+from pymc_nefsens.core.diagnostics import batch_sums, error_of_total
 from pymc_nefsens.core.graph.variables import unknown_variables
 from pymc_nefsens.core.memory import BLOCK_VALUES
 from pymc_nefsens.core.reasons import Reason, join_reasons
@@ -28,16 +36,17 @@ _LARGEST_ADDED_SHARE = 0.05
 
 @dataclass
 class Estimates:
-    """The posterior means under one setting."""
+    """The figures of each quantity under one setting."""
 
-    means: ByQuantity = field(default_factory=dict)
-    errors: ByQuantity = field(default_factory=dict)
-    #: Why each mean is unreliable.
+    figures: dict[str, Figures] = field(default_factory=dict)
+    #: Why each element's figures are unreliable.
     element_reasons: ByQuantity = field(default_factory=dict)
     pareto_k: float = np.inf
     ess: float = 0.0
-    #: Why reweighting failed. Any means then come from a refit.
+    #: Why reweighting failed. Any figures then come from a refit.
     reason: Reason = ""
+    #: The log of the mean importance ratio, and its Monte Carlo error.
+    log_mean_ratio: tuple[float, float] = (np.nan, np.nan)
 
 
 class Reweighter:
@@ -69,7 +78,7 @@ class Reweighter:
             return []
         return unknown_variables(self.draws.model, self.quantities.variables)
 
-    def at(self, setting: Setting) -> Estimates:
+    def at(self, setting: Setting, figures: Sequence[Figure] = (MEAN,)) -> Estimates:
         """Return the estimates, or else the reason why these draws cannot give them."""
         log_ratios, reason = self.perturbation.log_ratio(self.draws, setting)
         if self.mismatch or reason:
@@ -81,13 +90,11 @@ class Reweighter:
             return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, reason=reason)
 
         recomputed = self._recompute(setting)
-        means, errors = weighted_means(self.tables | recomputed, weights.values)
-        # Mass beyond the draws widens the errors, unless it is below a hundredth of one draw.
-        if unvisited and share * weights.ess > 0.01:
-            for name, mean in means.items():
-                gaps = self.quantities.at(name, unvisited.values, unvisited.positions) - mean
-                bias = unvisited.shares @ np.where(np.isfinite(gaps), gaps, 0)
-                errors[name] = np.hypot(errors[name], bias)
+        # Mass below a hundredth of one draw leaves a mean as it is, though perhaps not an sd.
+        if set(figures) == {MEAN} and share * weights.ess <= 0.01:
+            unvisited = None
+        tables = self.tables | recomputed
+        found = estimate_figures(self.quantities, tables, weights.values, figures, unvisited)
         # The weights follow variables that need not be among the quantities, and may mix worse.
         series = weights.values[None].copy()
         clean(series)
@@ -96,7 +103,8 @@ class Reweighter:
         if recomputed:
             reasons = reasons | check_tables(self.quantities, recomputed)
         reasons = {name: join_reasons(reasons[name], weights_reason) for name in reasons}
-        return Estimates(means, errors, reasons, weights.pareto_k, weights.ess)
+        ratio = _log_mean_ratio(log_ratios, share)
+        return Estimates(found, reasons, weights.pareto_k, weights.ess, log_mean_ratio=ratio)
 
     def _unvisited_reason(self, setting: Setting, share: float) -> Reason:
         """Return a reason if too much of the new posterior lies in tails or modes without draws."""
@@ -122,15 +130,32 @@ class Reweighter:
         return quantities.tabulate(names, chunks)
 
 
-def weighted_means(
-    tables: Mapping[str, Columns], weights: np.ndarray
-) -> tuple[ByQuantity, ByQuantity]:
-    """Return the weighted mean of every column, and its Monte Carlo error."""
-    means, errors = {}, {}
+def estimate_figures(
+    quantities: Quantities,
+    tables: Mapping[str, Columns],
+    weights: np.ndarray,
+    figures: Sequence[Figure],
+    unvisited: UnvisitedPoints | None = None,
+) -> dict[str, Figures]:
+    """Return the weighted figures of every column, allowing for any mass beyond the draws."""
+    found = {}
     for name, table in tables.items():
-        parts = [weighted_mean(table.read(block), weights) for block in table.slices(BLOCK_VALUES)]
-        means[name], errors[name] = map(np.concatenate, zip(*parts, strict=True))
-    return means, errors
+        values, shares = np.empty((table.width, 0)), np.empty(0)
+        if unvisited:
+            values = quantities.at(name, unvisited.values, unvisited.positions).T
+            shares = unvisited.shares
+        parts = [
+            weighted_figures(table.read(block), weights, figures, Beyond(values[block], shares))
+            for block in table.slices(BLOCK_VALUES)
+        ]
+        found[name] = Figures(*map(np.hstack, zip(*parts, strict=True)))
+    return found
+
+
+def _log_mean_ratio(log_ratios: np.ndarray, unvisited_share: float) -> tuple[float, float]:
+    ratios = np.exp(log_ratios - log_ratios.max())
+    error = error_of_total(batch_sums(ratios / ratios.sum() - 1 / ratios.size))
+    return float(np.log(ratios.mean()) + log_ratios.max()), float(np.hypot(error, unvisited_share))
 
 
 def check_tables(quantities: Quantities, tables: Mapping[str, Columns]) -> ByQuantity:

@@ -1,10 +1,11 @@
-"""Search on both sides of a parameter's value for the nearest at which a mean reaches a target."""
+"""Search on both sides of a parameter's value for the nearest that gives a figure a target."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nefsens.analysis.estimators.reweighting.figures import MEAN, Figure
 from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
 from pymc_nefsens.analysis.perturbation import InvalidSettingError
 from pymc_nefsens.core.reasons import Reason
@@ -18,12 +19,12 @@ _TINY = 1e-300
 
 
 class Probe(NamedTuple):
-    """The mean's `gap` to the target at one value, with its error and effective sample size."""
+    """A figure's `gap` to the target at one value, with its error and effective sample size."""
 
     gap: float = np.nan
     error: float = np.nan
     ess: float = 0.0
-    #: Why there is no mean, and why one that there is cannot be relied on.
+    #: Why there is no figure, and why one that there is cannot be relied on.
     reason: Reason = ""
     element_reason: Reason = ""
     #: False where the prior does not allow the value, as opposed to where reweighting fails.
@@ -47,8 +48,10 @@ class Probes:
     Without a `target` the gap is always 1, so that a search goes on until reweighting fails.
     """
 
-    def __init__(self, reweighter: Reweighter, target: float | None = None) -> None:
-        self.reweighter, self.target = reweighter, target
+    def __init__(
+        self, reweighter: Reweighter, target: float | None = None, figure: Figure = MEAN
+    ) -> None:
+        self.reweighter, self.target, self.figure = reweighter, target, figure
         self.tried: dict[float, Probe] = {}
 
     def __call__(self, value: float) -> Probe:
@@ -58,16 +61,18 @@ class Probes:
 
     def _reweight(self, value: float) -> Probe:
         try:
-            result = self.reweighter.at({self.reweighter.perturbation.names[0]: value})
+            result = self.reweighter.at(
+                {self.reweighter.perturbation.names[0]: value}, [self.figure]
+            )
         except InvalidSettingError:
             return Probe(reason="the prior allows no more", is_valid=False)
         if result.reason:
             return Probe(reason=result.reason)
         if self.target is None:
             return Probe(gap=1.0, ess=1.0)
-        [name] = result.means
-        gap, error = result.means[name].item() - self.target, result.errors[name].item()
-        reason = "" if np.isfinite(gap) else "it is not finite"
+        [(name, found)] = result.figures.items()
+        gap, error = found.values.item() - self.target, found.errors.item()
+        reason = found.withheld.item() or ("" if np.isfinite(gap) else "it is not finite")
         return Probe(gap, error, result.ess, reason, result.element_reasons[name].item())
 
 

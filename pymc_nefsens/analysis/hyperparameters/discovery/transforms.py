@@ -21,7 +21,7 @@ _ENDS = {"log": (0,), "logodds": (0, 1)}
 def support_inputs(model: pm.Model, rv: Variable, inputs: Sequence[Variable]) -> set[Variable]:
     """Return what the range of a user's transform depends on, given the inputs of `rv`'s node."""
     value = model.rvs_to_values[rv].type()
-    links = _chain_links(model.rvs_to_transforms[rv])
+    links = chain_links(model.rvs_to_transforms[rv])
     # A shift or a scaling of the sampler's values leaves their range as it is.
     while links and _is_affine(links[-1].backward(value, *inputs), value):
         links.pop()
@@ -34,7 +34,7 @@ def support_inputs(model: pm.Model, rv: Variable, inputs: Sequence[Variable]) ->
 
 def has_custom_interval(model: pm.Model, rv: Variable) -> bool:
     """Tell whether the user gave a variable an Interval transform."""
-    links = _chain_links(model.rvs_to_transforms[rv])
+    links = chain_links(model.rvs_to_transforms[rv])
     return any(isinstance(t, IntervalTransform) and not _is_default_interval(t, rv) for t in links)
 
 
@@ -65,9 +65,10 @@ def natural_ends(op: Op) -> tuple[int, ...]:
     return _ENDS.get(getattr(default_transform(op, None), "name", ""), ())
 
 
-def _chain_links(transform: Transform | None) -> list[Transform]:
+def chain_links(transform: Transform | None) -> list[Transform]:
+    """Return the transforms that one consists of."""
     if isinstance(transform, ChainedTransform):
-        return [link for inner in transform.transform_list for link in _chain_links(inner)]
+        return [link for inner in transform.transform_list for link in chain_links(inner)]
     return [] if transform is None else [transform]
 
 
