@@ -163,6 +163,15 @@ def test_what_moves_the_support_is_left_out_and_refused_by_name(build, refused, 
         (lambda a: pm.Normal("v", s := 2 * a, s), {"v.mu.factor": 2}),
         (lambda a: pm.Beta("v", pt.sigmoid(a) * a, (1 - pt.sigmoid(a)) * a), {}),
         (lambda a: pm.Dirichlet("v", a * np.ones(3)), {}),
+        (lambda a: pm.HalfNormal("v", a * np.full(3, 2.5)), {"v.sigma.factor": 2.5}),
+        (lambda a: pm.HalfNormal("v", a * DOSE), {"v.sigma.factor[0]": 1, "v.sigma.factor[1]": 3}),
+        (lambda a: pm.HalfNormal("v", a / pt.sqrt(30)), {"v.sigma.radicand": 30}),
+        (lambda a: pm.HalfNormal("v", pt.sqrt(a**2 / (4 + a**2))), {"v.sigma.addend": 4}),
+        (lambda a: pm.Dirichlet("v", 5 * a * pt.eye(2).sum(0)), {"v.a.factor": 5}),
+        (
+            lambda a: pm.HalfNormal("v", pt.switch(pm.Bernoulli("k", logit_p=a), 10, 0.5)),
+            {"v.sigma.if_true": 10, "v.sigma.if_false": 0.5},
+        ),
     ],
 )
 def test_a_number_in_arithmetic_is_named_by_its_role(build, expected):
@@ -193,6 +202,25 @@ def test_a_factor_and_an_exponent_have_their_exact_derivatives():
     assert step == pytest.approx(2 / 2**0.5, rel=0.05)
 
 
+def test_an_array_of_factors_and_a_branch_have_their_exact_derivatives():
+    """The mean of a half-normal is √(2/π) times its scale."""
+    with pm.Model():
+        pm.HalfNormal("v", pm.Gamma("a", 20, 20) * DOSE)
+        pm.HalfNormal("w", pt.switch(pm.Bernoulli("k", 0.25), 10, 0.5))
+        rng = np.random.default_rng(0)
+        a, k, z = (
+            rng.gamma(20, 0.05, SIZE),
+            rng.binomial(1, 0.25, SIZE),
+            rng.normal(size=(*SIZE, 3)),
+        )
+        v, w = a[..., None] * DOSE * abs(z[..., :2]), np.where(k, 10, 0.5) * abs(z[..., 2])
+        sens = nef.sensitivity(posterior(a=a, k=k, v=v, w=w))
+    assert_derivative(sens, "v", "v.sigma.factor[1]", [0, (2 / np.pi) ** 0.5], 0.05)
+    assert_derivative(sens, "w", "w.sigma.if_true", 0.25 * (2 / np.pi) ** 0.5, 0.05)
+    step = sens["hyperparameters"]["step"].sel(hyperparameter="v.sigma.factor[1]")
+    assert step == pytest.approx(3 / 2**0.5, rel=0.05)
+
+
 class Marginalised(OpFromGraph, MeasurableOp):
     """Holds a variable and its children, as the result of `pymc_extras.marginalize` does."""
 
@@ -219,6 +247,7 @@ def process(a):
         (lambda a: pm.HalfNormal("v", pt.maximum(2 * a, 0.1)), {"v.sigma"}),
         (lambda a: pm.Poisson("v", sum(0.9 * a for _ in range(30))), {"v.mu"}),
         (lambda a: pm.Dirichlet("v", a * DOSE), {"v.a"}),
+        (lambda a: pm.Poisson("v", a + a * DOSE), {"v.mu"}),
         (lambda a: pm.Bernoulli("v", pm.math.invprobit(a)), {"v.p"}),
         (lambda a: pm.CustomDist("v", a, dist=lambda a, size: pm.Normal.dist(a, 2)), {"v"}),
         (lambda a: pm.CustomDist("v", a, logp=lambda x, a: -abs(x - a) / 3), {"v"}),

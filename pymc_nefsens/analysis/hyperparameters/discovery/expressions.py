@@ -12,7 +12,7 @@ from pymc_nefsens.core.compat.pymc.arguments import arguments
 from pymc_nefsens.core.compat.pymc.signatures import is_distribution
 from pymc_nefsens.core.compat.pytensor import ops
 from pymc_nefsens.core.graph.patterns import known_value, op_type, strip_broadcasting
-from pymc_nefsens.core.graph.traversal import upstream, value_inputs
+from pymc_nefsens.core.graph.traversal import downstream, upstream, value_inputs
 
 #: The result of an operation, and a number that is one of its operands.
 type Occurrence = tuple[Variable, Variable]
@@ -24,16 +24,18 @@ REARRANGEMENTS = (*_BROADCASTS, ops.Reshape, ops.Join, ops.MakeVector)
 # Ops whose first input is an operand even if it holds whole numbers.
 _OF_ONE_ARRAY = (ops.DimShuffle, ops.Alloc, ops.Reshape, ops.CumOp, *ops.INDEXING, *ops.ASSIGNMENTS)
 
-# What the first and the last operand of an operation are called.
+# What the operands of an operation are called. The last name serves for any further ones.
 _ROLES = {
     ops.Mul: ("factor", "factor"),
     ops.TrueDiv: ("numerator", "divisor"),
     ops.Add: ("addend", "addend"),
     ops.Sub: ("minuend", "subtrahend"),
     ops.Pow: ("base", "exponent"),
+    ops.Sqrt: ("radicand",),
+    ops.Switch: ("condition", "if_true", "if_false"),
 }
 _LINKS = (ops.Exp, ops.Log, ops.Sigmoid, ops.Softplus)
-_ALGEBRA = (*_ROLES, ops.Neg, ops.Abs, ops.Sqr, ops.Sqrt, ops.Reciprocal, ops.Dot)
+_ALGEBRA = (*_ROLES, ops.Neg, ops.Abs, ops.Sqr, ops.Reciprocal, ops.Dot, ops.EQ)
 # With other operations, as in a kernel or a probit link, the numbers may be a library's own.
 _ARITHMETIC = (*_ALGEBRA, *_LINKS, *_BROADCASTS, *ops.INDEXING)
 # A longer expression comes from a loop, in which one typed number has become many.
@@ -103,22 +105,29 @@ def is_conversion(result: Variable, number: Variable) -> bool:
 
 
 def coefficients(
-    graph: Variable, random: Collection[Variable], taken: Container[Variable]
+    graph: Variable, random: Collection[Variable], taken: Container[Variable], is_sd: bool
 ) -> dict[str, Variable]:
     """Return the scalars in an expression of random variables by their roles, except `taken` ones.
 
-    Numbers that share a role are counted from the left: `factor_1`, `factor_2`.
+    Numbers that share a role are counted from the left: `factor_1`, `factor_2`. An array is more
+    likely a covariate, so it counts only if it is all that multiplies or divides an sd.
     """
     operands = operands_of([graph], random)
-    operations = [op_type(v) for v in operands if v.owner and v not in random]
-    is_arithmetic = len(operations) <= _MOST_OPERATIONS and set(operations) <= set(_ARITHMETIC)
-    if operands.isdisjoint(random) or not is_arithmetic:
+    results = {v for v in operands if v.owner and v not in random}
+    if not _is_arithmetic(results):
+        # The parts that are not random, such as an identity matrix, may hold any operations.
+        results &= downstream(random, [graph], random)
+    if operands.isdisjoint(random) or not _is_arithmetic(results):
         return {}
+    roles = _roles(graph, random, results)
     by_role: dict[str, list[Variable]] = defaultdict(list)
-    for number, role in _roles(graph, random).items():
-        is_scalar = isinstance(number, Constant) and number.ndim == 0
+    for number, role in roles.items():
+        if not isinstance(number, Constant) or number in taken:
+            continue
+        is_scaling = is_sd and len(roles) == 1 and role in ("factor", "divisor")
         # A whole exponent may have a negative base, which has no other powers.
-        if is_scalar and number not in taken and (role != "exponent" or number.data % 1):
+        is_scalar_choice = not number.ndim and (role != "exponent" or number.data % 1)
+        if is_scalar_choice or is_scaling:
             by_role[role].append(number)
     return {
         f"{role}_{i}" if len(numbers) > 1 else role: number
@@ -127,9 +136,16 @@ def coefficients(
     }
 
 
-def _roles(graph: Variable, random: Collection[Variable]) -> dict[Variable, str]:
-    """Return the role of each number in an expression, from left to right."""
-    occurrences = {pair for pair in numbers_in([graph], random) if not is_conversion(*pair)}
+def _is_arithmetic(results: Collection[Variable]) -> bool:
+    return len(results) <= _MOST_OPERATIONS and all(op_type(v) in _ARITHMETIC for v in results)
+
+
+def _roles(
+    graph: Variable, random: Collection[Variable], results: Container[Variable]
+) -> dict[Variable, str]:
+    """Return the role of each number that some `results` take, from left to right."""
+    found = numbers_in([graph], random)
+    occurrences = {pair for pair in found if pair[0] in results and not is_conversion(*pair)}
     roles, seen = {}, set(random)
 
     def visit(result: Variable) -> None:
@@ -137,7 +153,8 @@ def _roles(graph: Variable, random: Collection[Variable]) -> dict[Variable, str]
         for position, operand in enumerate(result.owner.inputs):
             operand = strip_broadcasting(operand, random)
             if (result, operand) in occurrences and op_type(result) in _ROLES:
-                roles[operand] = _ROLES[op_type(result)][position > 0]
+                names = _ROLES[op_type(result)]
+                roles[operand] = names[min(position, len(names) - 1)]
             elif operand.owner and operand not in seen:
                 visit(operand)
 

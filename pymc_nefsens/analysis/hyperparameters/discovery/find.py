@@ -132,9 +132,11 @@ def _add_argument(
         # The arguments of imputed data belong to the likelihood.
         if imputed is None:
             taken = {*model.data_vars, *(h.given for h in description.hyperparameters.values())}
-            for role, number in coefficients(given, random, taken).items():
+            is_sd = argument.name.rpartition(".")[2] == "sigma"
+            for role, number in coefficients(given, random, taken, is_sd).items():
                 if (label := f"{name}.{role}") not in model.named_vars:
-                    description.add(Hyperparameter(label, number, _placeholder(label, ())))
+                    placeholder = _placeholder(label, number.type.shape)
+                    description.add(Hyperparameter(label, number, placeholder))
     elif argument.is_ambiguous:
         description.cannot_vary[name] = (
             f"The same number occurs in another argument of {variable}, and PyMC's graph does not "

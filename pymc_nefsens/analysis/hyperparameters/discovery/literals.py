@@ -9,11 +9,13 @@ from pytensor.graph import Apply, Constant, Variable
 
 from pymc_nefsens.analysis.hyperparameters.description import ModelDescription
 from pymc_nefsens.analysis.hyperparameters.discovery.expressions import (
+    Occurrence,
     is_conversion,
     numbers_in,
     operands_of,
 )
 from pymc_nefsens.analysis.hyperparameters.discovery.offsets import is_standard_normal
+from pymc_nefsens.analysis.hyperparameters.discovery.rescaling import Rescalings
 from pymc_nefsens.core.compat.pymc import (
     CustomDistRV,
     CustomSymbolicDistRV,
@@ -61,6 +63,7 @@ class _Search:
         self.random = dict(_with_hidden_variables({rv: rv.name for rv in model.basic_RVs}))
         self.named = {*model.named_vars.values(), *self.random}
         self.observed = {rv.name for rv in model.observed_RVs}
+        self.rescalings = Rescalings(model, description)
         self.reasons: dict[str, Reason] = {}
         # The arguments that `check_distribution` leaves to `check_expressions`.
         self.in_priors: dict[str, Variable] = {}
@@ -107,15 +110,22 @@ class _Search:
         for label, graph in (self.in_priors | self.in_likelihood | deterministics).items():
             stop = self.named - {graph} if self.model.named_vars.get(label) is graph else self.named
             if graph in leads_to_prior and label not in self.in_likelihood:
-                numbers = {number for _, number in numbers_in([graph], stop)}
+                pairs = {pair for pair in numbers_in([graph], stop) if not _is_square(*pair)}
             else:
-                pairs = numbers_in((upstream([graph], stop) - stop) & acts_as_prior, stop)
-                numbers = {n for result, n in pairs if not is_conversion(result, n)} - covariates
+                found = numbers_in((upstream([graph], stop) - stop) & acts_as_prior, stop)
+                pairs = {(r, n) for r, n in found if not (is_conversion(r, n) or n in covariates)}
+            pairs = {(result, number) for result, number in pairs if number not in self.varied}
             # A shared scalar that the model does not know as a pm.Data has no name either.
             is_shared = known_value(graph) is not None and not isinstance(graph, Constant)
-            if numbers - self.varied or (is_shared and graph.ndim == 0 and graph not in self.named):
-                reason = f"It is an expression with numbers that have no name. {MAKE_IT_DATA}"
-                self.reasons[label] = reason
+            if pairs or (is_shared and graph.ndim == 0 and graph not in self.named):
+                self.reasons[label] = self._why_unnamed(pairs)
+
+    def _why_unnamed(self, occurrences: Collection[Occurrence]) -> Reason:
+        scales = {None if n.ndim else self.rescalings.scale_for(r) for r, n in occurrences}
+        if not scales or None in scales:
+            return f"It is an expression with numbers that have no name. {MAKE_IT_DATA}"
+        names = " and ".join(sorted(map(str, scales)))
+        return f"Its numbers only rescale a variable, so varying {names} has the same effect."
 
     def _covariates(self) -> set[Variable]:
         """Return the arrays in the likelihood that have an axis as long as one of the data's.
@@ -151,6 +161,10 @@ class _Search:
         before_covariates -= downstream(covariates, likelihood, random)
         matrices = [*self.covariances, *(v for v in likelihood if op_type(v) is ops.Cholesky)]
         return likelihood & (before_covariates | upstream(matrices, random))
+
+
+def _is_square(result: Variable, number: Variable) -> bool:
+    return op_type(result) is ops.Pow and is_conversion(result, number) and number.data == 2
 
 
 def imputed_name(model: pm.Model, name: str) -> str | None:

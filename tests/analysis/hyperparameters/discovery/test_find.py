@@ -48,6 +48,15 @@ def data_in_a_function():
         (lambda: pm.Triangular("v", lower=0, c=0, upper=1), "v.c", "mode of this Triangular"),
         (lambda: observe(pm.Flat("m"), pytensor.shared(2.0)), "y.sigma", "have no name"),
         (lambda: observe(offsets() * (X + 2)), "y.mu", "have no name"),
+        (lambda: observe(pm.Flat("m") + 2.5 * offsets()), "y.mu", "varying z.sigma"),
+        (
+            lambda: observe(0.1 * (s := pm.HalfNormal("s")) * pm.HalfCauchy("t", 1), s),
+            "y.mu",
+            "t.beta",
+        ),
+        (lambda: observe(0.1 * (s := pm.HalfNormal("s")), s), "y.mu", "have no name"),
+        (lambda: observe(2.5 * pm.Normal("m", 1, 1)), "y.mu", "have no name"),
+        (lambda: observe(3 + 2.5 * offsets()), "y.mu", "have no name"),
         (lambda: observe(jittered_cholesky() @ offsets()), "z.sigma", "non-centred"),
         (lambda: observe(offsets() * pm.Gamma("t", 1, 1) ** -0.5), "z.sigma", "non-centred"),
         (lambda: observe(offsets() * pt.exp(pm.Normal("t") / 2)), "z.sigma", "non-centred"),
@@ -74,4 +83,4 @@ def test_a_coefficient_does_not_replace_data_of_the_same_name():
         pm.Normal("v", 0, 2.5 * pm.HalfNormal("s"))
         table = nef.hyperparameters()
     assert table.loc["v.sigma.factor", "value"] == 3
-    assert "no name" in table.loc["v.sigma", "reason"]
+    assert "varying s.sigma" in table.loc["v.sigma", "reason"]
