@@ -40,7 +40,7 @@ def has_custom_interval(model: pm.Model, rv: Variable) -> bool:
 
 def is_ordered(model: pm.Model, rv: Variable) -> bool:
     """Tell whether a variable's transform keeps its elements in increasing order."""
-    links = _chain_links(model.rvs_to_transforms[rv])
+    links = chain_links(model.rvs_to_transforms[rv])
     return any(isinstance(link, Ordered) and link.ascending for link in links)
 
 
@@ -48,7 +48,7 @@ def may_narrow_support(model: pm.Model, rv: Variable) -> bool:
     """Tell whether a variable has a transform other than its default and an increasing order."""
     with warnings.catch_warnings(action="ignore"):
         default = default_transform(rv.owner.op, rv)
-    for link in _chain_links(model.rvs_to_transforms[rv]):
+    for link in chain_links(model.rvs_to_transforms[rv]):
         if isinstance(link, Ordered):
             is_usual = link.ascending and (not link.positive or natural_ends(rv.owner.op) == (0,))
         elif isinstance(link, IntervalTransform):
