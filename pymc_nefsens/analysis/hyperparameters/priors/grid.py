@@ -1,5 +1,6 @@
 """Integrating each element of a univariate prior on a grid, wherever its mass lies."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from pymc_nefsens.core.values import Values
 type LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _MOST_ELEMENTS = 300
-_TYPICAL_DRAWS = 1000
+_TYPICAL_DRAWS, _SCALE_DRAWS = 1000, 100
 # Each round splits the cells that hold the most mass, until none holds more than this.
 _LARGEST_MASS, _MOST_ROUNDS, _CELLS_PER_ROUND, _PARTS = 0.004, 30, 64, 6
 
@@ -41,19 +42,29 @@ def typical_values(draws: Draws, names: Iterable[str]) -> Values:
 
 
 def density_at(log_density: LogDensity, points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Return the density by point and element. It is 0 at a pole, which has no mass."""
+    """Return the density by point and element. It is 0 at a pole, which has no mass.
+
+    A single column of points is dealt out among the elements, which must have a common prior.
+    """
+    rows = -(-points.size // math.prod(shape))
+    logs = log_density(np.resize(points, (rows, *shape))).ravel()[: points.size]
     with np.errstate(over="ignore"):
-        density = np.exp(log_density(points.reshape(len(points), *shape)).reshape(points.shape))
+        density = np.exp(logs.reshape(points.shape))
     return np.where(np.isfinite(density), density, 0)
 
 
-def prior_grid(draws: Draws, name: str, log_density: LogDensity) -> Grid | None:
-    """Return a grid for a variable's prior, or None if it would be large or miss some mass."""
-    shape, is_discrete = draws.posterior[name].shape[2:], draws.model[name].dtype.startswith("int")
-    if np.prod(shape) > _MOST_ELEMENTS:
+def prior_grid(
+    draws: Draws, name: str, log_density: LogDensity, is_common: bool = False
+) -> Grid | None:
+    """Return a grid for a variable's prior, or None if it would be large or miss some mass.
+
+    If that prior `is_common` to all the elements, the grid is that of one.
+    """
+    posterior = draws.thin([name], _SCALE_DRAWS)[name].astype(float)
+    posterior = posterior.reshape(len(posterior), -1)[:, : 1 if is_common else None]
+    if posterior.shape[1] > _MOST_ELEMENTS:
         return None
-    posterior = draws.thin([name], _TYPICAL_DRAWS)[name].astype(float)
-    posterior = posterior.reshape(len(posterior), -1)
+    shape, is_discrete = draws.posterior[name].shape[2:], draws.model[name].dtype.startswith("int")
     width = np.maximum(posterior.std(0), is_discrete)
     new = np.median(posterior, 0) + width * np.sinh(np.linspace(-25, 25, 251))[:, None]
     points = density = new[:0]

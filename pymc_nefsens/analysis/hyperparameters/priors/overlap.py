@@ -26,6 +26,7 @@ from pymc_nefsens.analysis.hyperparameters.priors.grid import (
 from pymc_nefsens.analysis.hyperparameters.steps import default_steps
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.distribution import BOUNDS, Kind
+from pymc_nefsens.core.values import spaced_positions
 
 # Beyond this, the difference of two log-densities has too few digits.
 _LARGEST_LOG_DENSITY = 1e12
@@ -79,6 +80,7 @@ class _Prior:
         self.draws, self.catalog, self.factor = draws, catalog, factor
         self.parents = typical_values(draws, factor.parents)
         self.point = draws.test_points[factor.name][:1]
+        self._grids: dict[bool, Grid | None] = {}
 
     def log_density(self, points: np.ndarray, changes: Numbers) -> np.ndarray:
         values = {
@@ -92,11 +94,14 @@ class _Prior:
     def present(self) -> np.ndarray:
         return self.log_density(self.point, {})
 
-    @cached_property
-    def grid(self) -> Grid | None:
-        if self.factor.batch_ndim < self.point.ndim - 1:
-            return None
-        return prior_grid(self.draws, self.factor.name, partial(self.log_density, changes={}))
+    def _is_common(self, changes: Numbers) -> bool:
+        """Tell whether all the elements have the same density, at a draw of each of several."""
+        if self.point.size == 1:
+            return True
+        tried = self.point.flat[spaced_positions(self.point.size, 8)]
+        points = np.multiply.outer(tried, np.ones(self.point.shape[1:]))
+        logs = self.log_density(points, changes).reshape(len(points), -1)
+        return bool((logs == logs[:, :1]).all())
 
     def by_midpoint(self, entry: Entry, changes: Numbers) -> np.ndarray | None:
         h = entry.hyperparameter
@@ -110,7 +115,13 @@ class _Prior:
         return np.exp(logs / degrees_of_freedom(self.catalog, self.factor, entry))
 
     def by_grid(self, changes: Numbers) -> np.ndarray | None:
-        if (grid := self.grid) is None:
+        if self.factor.batch_ndim < self.point.ndim - 1:
+            return None
+        is_common = self._is_common({}) and self._is_common(changes)
+        if is_common not in self._grids:
+            present = partial(self.log_density, changes={})
+            self._grids[is_common] = prior_grid(self.draws, self.factor.name, present, is_common)
+        if (grid := self._grids[is_common]) is None:
             return None
         log_density = partial(self.log_density, changes=changes)
         new = density_at(log_density, grid.points, self.point.shape[1:])

@@ -125,6 +125,16 @@ def test_parents_take_typical_values_and_only_the_elements_that_change_count():
         assert overlaps(model, name, [value], **at) == [pytest.approx(exact, abs=0.005)]
 
 
+def test_large_arrays_and_bounds_by_element():
+    with pm.Model() as model:
+        pm.StudentT("x", 4, shape=(50, 100))
+        pm.Uniform("u", 0, [10, 20, 40])
+    at = {"x": np.ones((50, 100)), "u": np.ones(3)}
+    exact = quadrature(stats.t(4).pdf, stats.t(0.5).pdf, LINE)
+    assert overlaps(model, "x.nu", [0.5], **at) == [pytest.approx(exact, abs=0.005)]
+    assert overlaps(model, "u.lower", [-5], **at) == [pytest.approx(0.8**0.5, abs=0.005)]
+
+
 def test_a_discrete_bound():
     with pm.Model() as model:
         pm.DiscreteUniform("k", 1, 100)
