@@ -1,18 +1,37 @@
 """How numbers are written, and a DataFrame that prints with notes, in a terminal and Jupyter."""
 
 import html
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pymc_nefsens.analysis.verdicts import COLORS
+
 _SHOWN_ROWS = 40
 _SHOWN_NAMES = 8
 #: An error below this share of its figure comes from floating point, not from Monte Carlo.
 _ROUNDING = 1e-10
+
+_BADGES = {
+    verdict: (
+        f'<span style="background: {color}; color: white; font-weight: bold; '
+        f'padding: 1px 6px; border-radius: 3px; white-space: nowrap">{verdict}</span>'
+    )
+    for verdict, color in COLORS.items()
+}
+# A bracket at the start of a row would be read as an argument of the line break before it.
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"${character}$" for character in "<>|"}
+    | {"[": "{[}", "]": "{]}", "≤": r"$\le$", "≥": r"$\ge$", "±": r"$\pm$", "×": r"$\times$"}
+    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
+)
 
 
 class AnnotatedFrame(pd.DataFrame):
@@ -27,39 +46,111 @@ class AnnotatedFrame(pd.DataFrame):
             frame = pd.DataFrame(*args, **kwargs)
             has_reasons = frame.columns.is_unique and "reason" in frame.columns[1:].tolist()
             is_text = has_reasons and pd.api.types.is_string_dtype(frame["reason"])
-            return AnnotatedFrame(frame) if is_text else frame
+            return type(self)(frame) if is_text else frame
 
         return build
 
     def __repr__(self) -> str:
-        cells, notes = self._cells_and_notes()
+        cells, notes = self._cells_and_notes(_SHOWN_ROWS)
         lines = [textwrap.fill(note, 100, subsequent_indent="    ") for note in notes]
-        return "\n".join([*([cells.to_string(), ""] if len(self) else []), *lines]).rstrip()
+        parts = [
+            cells.to_string() if len(self) else "",
+            "\n".join(lines),
+            textwrap.fill(self._closing, 100),
+        ]
+        return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
-        cells, notes = self._cells_and_notes()
-        table = cells.to_html(escape=True) if len(self) else ""
-        lines = "<br>".join(map(html.escape, notes))
+        cells, notes = self._cells_and_notes(_SHOWN_ROWS)
+        cells = _escaped(cells, html.escape)
+        if "verdict" in cells:
+            cells["verdict"] = [_BADGES.get(verdict, verdict) for verdict in cells["verdict"]]
+        table = cells.to_html(escape=False) if len(self) else ""
+        paragraphs = ["<br>".join(map(html.escape, notes)), html.escape(self._closing)]
+        text = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs if paragraph)
         # These classes keep MathJax from reading dollar signs in names as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{lines}</p></div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}{text}</div>'
 
-    def _cells_and_notes(self) -> tuple[pd.DataFrame, list[str]]:
-        cells = pd.DataFrame(self.iloc[:_SHOWN_ROWS])
-        notes = []
+    def to_latex(self, buf: Any = None, **kwargs: Any) -> str | None:
+        """Write every row as it prints, and the notes. Other arguments go to pandas."""
+        cells, notes = self._cells_and_notes(len(self))
+        options = {"multirow": False} | kwargs | {"escape": False}
+        table = _escaped(cells, _escape_latex).to_latex(**options)
+        lines = "".join(f"\\par\\noindent {_escape_latex(note)}\n" for note in notes)
+        # The notes stay with the table if it floats.
+        body, end, rest = table.partition("\\end{table}")
+        footer = f"\\par\\smallskip{{\\footnotesize\\raggedright\n{lines}\\par}}\n" if notes else ""
+        closing = f"\n{_escape_latex(self._closing)}\n" if self._closing else ""
+        return _write(body + footer + end + rest + closing, buf)
+
+    def to_markdown(self, buf: Any = None, **kwargs: Any) -> str | None:
+        """Write every row as it prints, and the notes. Other arguments go to pandas."""
+        cells, notes = self._cells_and_notes(len(self))
+        cells = _escaped(cells, _escape_markdown)
+        if kwargs.pop("index", True):
+            cells = cells.reset_index()
+        table = cells.to_markdown(**{"disable_numparse": True} | kwargs, index=False)
+        paragraphs = map(_escape_markdown, filter(None, [*notes, self._closing]))
+        return _write("\n\n".join([table, *paragraphs]) + "\n", buf)
+
+    @property
+    def _closing(self) -> str:
+        return self.attrs.get("text", "")
+
+    def _cells_and_notes(self, most_rows: int) -> tuple[pd.DataFrame, list[str]]:
+        cells, notes = self._format(pd.DataFrame(self.iloc[:most_rows]))
         if len(self) > len(cells):
-            notes.append(f"{len(self) - len(cells):,} more rows. Select with .loc or .query.")
-        if "reason" in cells:
-            reasons = cells.pop("reason").fillna("")
-            marks = {
-                reason: f"[{i + 1}]" for i, reason in enumerate(reasons[reasons != ""].unique())
-            }
-            notes += [
-                f"{mark} {reason[0].upper()}{reason[1:].rstrip('.')}."
-                for reason, mark in marks.items()
-            ]
-            if marks:
-                cells[""] = [marks.get(reason, "") for reason in reasons]
-        return cells.map(_format_cell), notes + list(self.attrs.get("notes", ()))
+            notes.insert(0, f"{len(self) - len(cells):,} more rows. Select with .loc or .query.")
+        return cells, notes + list(self.attrs.get("notes", ()))
+
+    def _format(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+        """Return some rows as text, and their footnotes."""
+        marks: dict[str, str] = {}
+        if "reason" in rows:
+            reasons = rows.pop("reason").fillna("")
+            if any(cited := [cite(reason, marks) for reason in reasons]):
+                rows[""] = cited
+        return rows.map(_format_cell), footnotes(marks)
+
+
+def cite(reason: str, marks: dict[str, str]) -> str:
+    """Return the mark of a reason's footnote, and enter a new one in `marks`."""
+    return reason and marks.setdefault(reason, f"[{len(marks) + 1}]")
+
+
+def footnotes(marks: Mapping[str, str]) -> list[str]:
+    """Write each reason as a sentence after its mark."""
+    return [
+        f"{mark} {reason[0].upper()}{reason[1:].rstrip('.')}." for reason, mark in marks.items()
+    ]
+
+
+def _escaped(cells: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
+    def escape_label(label: object) -> str | None:
+        return None if label is None else escape(str(label))
+
+    renamed = cells.map(escape).rename(index=escape_label, columns=escape_label)
+    return renamed.rename_axis(list(map(escape_label, cells.index.names)))
+
+
+def _escape_latex(text: str) -> str:
+    return text.translate(_LATEX)
+
+
+def _escape_markdown(text: str) -> str:
+    # An underscore within a word starts no emphasis.
+    return re.sub(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def _write(text: str, buf: Any) -> str | None:
+    """Return the text, or write it to a path or a file, as pandas does."""
+    if buf is None:
+        return text
+    if isinstance(buf, str | Path):
+        Path(buf).write_text(text, encoding="utf-8")
+    else:
+        buf.write(text)
+    return None
 
 
 def left_out_notes(reasons: Mapping[str, str]) -> list[str]:

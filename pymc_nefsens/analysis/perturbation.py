@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -33,6 +34,18 @@ class Scores(Columns):
     def __init__(self, draws: Draws, width: int, with_bounds: Sequence[int] = ()) -> None:
         super().__init__(draws.chains, draws.length, width)
         self.boundary = BoundaryTerms(draws, with_bounds)
+
+
+class MovedBound(NamedTuple):
+    """The lower (`side` -1) or upper (1) bound of a variable's prior, as it was and as it is set.
+
+    Both arrays broadcast against the variable's values.
+    """
+
+    variable: str
+    side: int
+    old: np.ndarray
+    new: np.ndarray
 
 
 class Perturbation(ABC):
@@ -78,6 +91,14 @@ class Perturbation(ABC):
             for name, new in self.log_factors(values, setting).items():
                 ratios[positions] += new - log_factor(self.model, name, values)
         return ratios.reshape(draws.shape), ""
+
+    def widened_bounds(self, values: Values, setting: Setting) -> list[MovedBound]:
+        """Return the bounds that a setting moves outward, if only they make the support grow."""
+        return []
+
+    def variable(self, name: str) -> str | None:
+        """Return the variable whose prior a parameter belongs to, if there is just one."""
+        return None
 
     def has_derivative(self, name: str) -> bool:
         """Tell whether a parameter has scores and a step. One without can still be set."""

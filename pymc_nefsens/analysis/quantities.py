@@ -162,8 +162,10 @@ class Quantities:
                     return missing
                 arrays[variable] = array
         arrays |= draws.at(positions, [variable for variable in needed if variable not in arrays])
-        posterior = draws.with_values(arrays).posterior
         function = self.functions.get(name)
+        if not (function or self.coords or self.positions):  # Then xarray would only take time.
+            return arrays[name].reshape(len(positions), -1).astype(float)
+        posterior = draws.with_values(arrays).posterior
         result = _attempt(function, posterior) if function else posterior[name]
         if result is None or not checks.has_every_draw(result, posterior):
             return missing

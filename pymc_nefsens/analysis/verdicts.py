@@ -13,6 +13,16 @@ from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.reasons import Reason, join_reasons, reasons_where
 
 ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE = "locally robust", "sensitive", "undecided", "unreliable"
+#: A report's verdict, which holds over a range and not just locally.
+ROBUST_OVER_RANGE = "robust"
+#: Colours that the colour-blind tell apart.
+COLORS = {
+    SENSITIVE: "#d55e00",
+    UNDECIDED: "#cc79a7",
+    ROBUST: "#0072b2",
+    ROBUST_OVER_RANGE: "#0072b2",
+    UNRELIABLE: "#777777",
+}
 Z_95 = 1.96
 
 # These are looser than a sampler's warnings: among a thousand well-mixed quantities a few pass

@@ -154,7 +154,7 @@ class Draws:
         return take_draws(values, np.s_[::5])
 
     def blocks(self, names: Collection[str], width: int = 0) -> Iterator[tuple[slice, Values]]:
-        """Yield the positions and values of all draws, in blocks that each lie within one chain.
+        """Yield the positions and values of all draws, in blocks. Those of Dask lie within a chain.
 
         The variables `names` come with any transformed values of theirs. `width` is how many more
         numbers the caller holds per draw. A Dask chunk is read only once, unless it is very large.
@@ -167,6 +167,12 @@ class Draws:
                 if transformed in group:
                     variables[transformed] = group.variables[transformed]
         per_draw = sum(variable.size for variable in variables.values()) // self.size
+        if all(_can_join(variable) for variable in variables.values()):
+            # A search reads the draws hundreds of times, so this case does without xarray.
+            joined = {name: flatten(variable) for name, variable in variables.items()}
+            for part in block_slices(self.size, per_draw + width, BLOCK_VALUES):
+                yield part, take_draws(joined, part)
+            return
         lazy = [name for name, variable in variables.items() if variable.chunks]
         chunks = [slice(0, self.length)]
         if lazy:
@@ -179,7 +185,8 @@ class Draws:
                 for part in block_slices(stop - start, per_draw, MEMORY_VALUES)
             ]
         for chain, chunk in product(range(self.chains), chunks):
-            arrays = _read_chunk(variables, chain, chunk)
+            loaded = in_memory(xr.Dataset({n: v[chain, chunk] for n, v in variables.items()}))
+            arrays = {name: loaded.variables[name].values for name in variables}
             for name in set(lazy).intersection(self.free):
                 require_finite(name, arrays[name][None], chain, chunk.start)
             first = chain * self.length + chunk.start
@@ -187,7 +194,7 @@ class Draws:
                 # A view would keep the whole chunk alive.
                 values = {n: np.array(a[part], copy=bool(lazy) or None) for n, a in arrays.items()}
                 yield slice(first + part.start, first + part.stop), values
-            del arrays  # Before the next chunk is read.
+            del loaded, arrays  # Before the next chunk is read.
 
     @cached_property
     def unconstrained(self) -> xr.Dataset:
@@ -234,9 +241,7 @@ class Draws:
         return int(diverging.sum()), float(diverging.mean())
 
 
-def _read_chunk(variables: Mapping[str, xr.Variable], chain: int, draws: slice) -> Values:
-    if all(isinstance(variable.data, np.ndarray) for variable in variables.values()):
-        # A search reads the draws hundreds of times, and xarray's indexing would dominate it.
-        return {name: variable.data[chain, draws] for name, variable in variables.items()}
-    loaded = in_memory(xr.Dataset({n: v[chain, draws] for n, v in variables.items()}))
-    return {name: loaded.variables[name].values for name in variables}
+def _can_join(variable: xr.Variable) -> bool:
+    """Tell whether a variable is in memory, and its chains can be joined at little cost."""
+    data = variable.data
+    return isinstance(data, np.ndarray) and (data.flags.c_contiguous or data.size <= BLOCK_VALUES)

@@ -178,6 +178,14 @@ class Canvas:
         for line in text.split("\n"):
             self._legend.append(LegendEntry(line, "scatter", style))
 
+    def annotate(self, visual: str, x: float, y: float, text: str, **defaults: Any) -> None:
+        """Write some text at a point of the only panel."""
+        if (style := self._style(visual)) is not None:
+            options = (
+                {"color": "B1", "size": backends.font_size(self.backend) - 1} | defaults | style
+            )
+            backend_function(self.backend, "text")(x, y, text, self.panel(), **options)
+
     def panel(self, **selection: Any) -> Any:
         """Return the backend's object for one panel."""
         return self.collection.get_target(self.name, selection)

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from pymc_nefsens.core.memory import CACHE_VALUES, MEMORY_VALUES, block_slices
+from pymc_nefsens.core.memory import BLOCK_VALUES, CACHE_VALUES, MEMORY_VALUES, block_slices
 
 
 class Columns:
@@ -57,6 +57,16 @@ class Columns:
                 data = self._file.read(8 * (last - first) * count)
                 result[:, positions] = np.frombuffer(data).reshape(-1, count)
         return result.reshape(-1, self.chains, self.length)
+
+    def weighted_sums(self, weights: np.ndarray) -> np.ndarray:
+        """Return the sum of each column, given a weight for each draw. It copies no array."""
+        if self._file is not None:
+            blocks = map(self.read, self.slices(BLOCK_VALUES))
+            return np.concatenate([block.reshape(len(block), -1) @ weights for block in blocks])
+        sums = np.zeros(self.width)
+        for positions, tile in self._tiles:
+            sums += weights[positions] @ np.reshape(tile, (-1, self.width))
+        return sums
 
     def slices(self, most_values: int, most_columns: int | None = None) -> list[slice]:
         """Divide the columns into blocks of a bounded size."""

@@ -13,7 +13,7 @@ from pymc_nefsens.core.diagnostics import batch_sums, error_of_total, product_su
 from pymc_nefsens.core.memory import BLOCK_VALUES, block_slices
 
 #: A Pareto index above this leaves the usual error of a mean too small.
-_HEAVY_TAIL = 0.7
+HEAVY_TAIL = 0.7
 _FEWEST_FOR_A_TAIL = 25
 
 
@@ -73,17 +73,17 @@ def has_heavy_tail(
     rows, columns = np.nonzero(largest_reach > margin.clip(0))
     if size < _FEWEST_FOR_A_TAIL or not len(rows):
         return is_heavy
-    heaviest = np.where(is_bounded[:, None], _hill(abs_scores), np.inf)
+    heaviest = np.where(is_bounded[:, None], hill_index(abs_scores), np.inf)
     for block in block_slices(len(rows), size, BLOCK_VALUES):
         pairs = rows[block], columns[block]
         products = abs_influence[pairs[0]] * abs_scores[pairs[1]]
-        index = np.minimum(_hill(products), heaviest[pairs])
+        index = np.minimum(hill_index(products), heaviest[pairs])
         reach = 10 ** np.minimum(index, 1) * products.max(1) / size
-        is_heavy[pairs] = (index > _HEAVY_TAIL) & (reach > margin[pairs])
+        is_heavy[pairs] = (index > HEAVY_TAIL) & (reach > margin[pairs])
     return is_heavy
 
 
-def _hill(rows: np.ndarray) -> np.ndarray:
+def hill_index(rows: np.ndarray) -> np.ndarray:
     """Return Hill's estimate of the Pareto index of each row of magnitudes."""
     tail = int(np.sqrt(rows.shape[1]))
     rows = np.partition(rows, -tail - 1)

@@ -27,6 +27,7 @@ from pymc_nefsens.analysis.hyperparameters.simplex import complete_weights
 from pymc_nefsens.analysis.hyperparameters.steps import default_steps
 from pymc_nefsens.analysis.perturbation import (
     InvalidSettingError,
+    MovedBound,
     Perturbation,
     Scores,
     Setting,
@@ -35,7 +36,7 @@ from pymc_nefsens.analysis.perturbation import (
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.cache import per_model
 from pymc_nefsens.core.graph.copying import changed_model
-from pymc_nefsens.core.graph.distribution import Kind
+from pymc_nefsens.core.graph.distribution import BOUNDS, Kind
 from pymc_nefsens.core.graph.evaluation import DrawFunction, compile_over_draws
 from pymc_nefsens.core.names import as_names
 from pymc_nefsens.core.reasons import Reason
@@ -135,6 +136,29 @@ class HyperparameterPerturbation(Perturbation):
             return ratios, f"the support of {widened[0]!r} may grow to where no draw is"
         return ratios, ""
 
+    def widened_bounds(self, values: Values, setting: Setting) -> list[MovedBound]:
+        changes, widened = self.changed_numbers(setting), []
+        if any(
+            is_certain(self.entries[name].hyperparameter, self.present[name]) for name in setting
+        ):
+            return []
+        for factor in self.description.factors_of(changes):
+            if not factor.edges.may_widen.isdisjoint(changes):
+                return []
+            for bound in self._moved_bounds(factor, values, changes):
+                # The bound of a mixture's component, say, does not end the variable's support.
+                is_own = all(
+                    b.node is self.model[factor.name].owner
+                    for b in factor.arguments
+                    if b.kind in BOUNDS
+                )
+                if not (is_own and len(factor.edges.boundaries) == len(factor.edges.bounds)):
+                    return []
+                padding = range(1, values[factor.name].ndim - bound.old.ndim + 1)
+                old, new = (np.expand_dims(end, tuple(padding)) for end in (bound.old, bound.new))
+                widened.append(bound._replace(old=old, new=new))
+        return widened
+
     def has_derivative(self, name: str) -> bool:
         return not self.entries[name].no_derivative
 
@@ -143,7 +167,6 @@ class HyperparameterPerturbation(Perturbation):
         return self.entries[name].hyperparameter.potential is not None
 
     def variable(self, name: str) -> str | None:
-        """Return the variable whose prior an entry belongs to, if there is just one."""
         factors = self.description.factors_of([self.entries[name].hyperparameter])
         return factors[0].name if len(factors) == 1 and factors[0].prior is not None else None
 
@@ -206,12 +229,24 @@ class HyperparameterPerturbation(Perturbation):
             result[positions] = logp = log_density(self.model, factor, values, new)
             if not changes:
                 require_in_support(draws, factor, old, positions, values, logp)
-            elif factor.edges.bounds:
-                ends = (_compile_bounds(self.model, factor)(values, n) for n in (old, new))
-                for (kind, _), before, after in zip(factor.edges.bounds, *ends, strict=True):
-                    widens |= kind is not Kind.UPPER and bool((after < before).any())
-                    widens |= kind is not Kind.LOWER and bool((after > before).any())
+            else:
+                widens = widens or bool(self._moved_bounds(factor, values, changes))
         return result.reshape(draws.shape), widens
+
+    def _moved_bounds(
+        self, factor: ParametrizedFactor, values: Values, changes: Numbers
+    ) -> list[MovedBound]:
+        """Return the bounds of a factor that move outward. A point mass may do so either way."""
+        if not factor.edges.bounds:
+            return []
+        function, numbers = _compile_bounds(self.model, factor), self.catalog.numbers
+        ends = function(values, numbers), function(values, {**numbers, **changes})
+        return [
+            MovedBound(factor.name, side, old, new)
+            for (kind, _), old, new in zip(factor.edges.bounds, *ends, strict=True)
+            for side, other_kind in ((-1, Kind.UPPER), (1, Kind.LOWER))
+            if kind is not other_kind and (side * new > side * old).any()
+        ]
 
 
 @per_model

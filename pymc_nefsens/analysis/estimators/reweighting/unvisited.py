@@ -7,12 +7,14 @@ the draws missed under the present prior.
 """
 
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from pymc_nefsens.analysis.estimators.importance import UnvisitedPoints
+from pymc_nefsens.analysis.estimators.reweighting.moment_matching import MovedDraws
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.density import all_finite, sum_factors
@@ -36,7 +38,7 @@ class _Ray(NamedTuple):
     """A quadrature rule for the region beyond one tail, with the log `factors` at its points."""
 
     values: Values
-    positions: np.ndarray
+    lines: "_Lines"
     factors: dict[str, np.ndarray]
     #: Added to the sum of the factors, this gives the log of the mass that a point stands for.
     log_weights: np.ndarray
@@ -75,12 +77,20 @@ class UnvisitedMass:
     def __init__(self, draws: Draws, perturbation: Perturbation) -> None:
         self.draws, self.density, self.perturbation = draws, draws.density, perturbation
         self._rays: dict[_Tail, list[_Ray]] = {}
+        self._outermost: dict[tuple[str, int], np.ndarray] = {}
 
-    def points(self, setting: Setting, log_ratios: np.ndarray) -> UnvisitedPoints | None:
-        """Return the mass, if any, that a setting with these importance ratios adds."""
+    def points(
+        self, setting: Setting, log_ratios: np.ndarray, moved: MovedDraws | None = None
+    ) -> UnvisitedPoints | None:
+        """Return the mass, if any, that a setting with these importance ratios adds.
+
+        If the draws were `moved` towards the new posterior, only the mass beyond those counts.
+        """
         if not self.density.is_computable:
             return None
-        log_evidence = special.logsumexp(log_ratios) - np.log(log_ratios.size)
+        best_ratios = moved.log_ratios if moved else log_ratios
+        log_evidence = special.logsumexp(best_ratios) - np.log(log_ratios.size)
+        reached = moved and self.density.unconstrained(moved.values)
 
         def added_mass(ray: _Ray) -> np.ndarray:
             """Leave out what the present prior puts there, which is ordinary Monte Carlo error."""
@@ -94,12 +104,24 @@ class UnvisitedMass:
             if tail not in self._rays:
                 self._rays[tail] = self._build_rays(*tail)
             # A ray that leaves the ridge of the density finds too little, never too much.
-            candidates = [(ray, added_mass(ray)) for ray in self._rays[tail]]
+            name, side, element = tail
+            reach = (
+                (side * reached[name].reshape(log_ratios.size, -1)[:, element]).max()
+                if reached
+                else -np.inf
+            )
+            candidates = [
+                (ray, added_mass(ray) * np.tile(ray.lines.nodes > reach, _LINES))
+                for ray in self._rays[tail]
+            ]
             ray, mass = max(candidates, key=lambda candidate: candidate[1].sum())
             rays.append(ray)
             masses.append(mass)
         values = {n: np.concatenate([ray.values[n] for ray in rays]) for n in self.draws.free}
-        positions, mass = np.concatenate([ray.positions for ray in rays]), np.concatenate(masses)
+        positions, mass = (
+            np.concatenate([ray.lines.positions for ray in rays]),
+            np.concatenate(masses),
+        )
         return UnvisitedPoints(values, positions, mass / (1 + mass.sum())).resample()
 
     @cached_property
@@ -112,30 +134,28 @@ class UnvisitedMass:
         usable = all_finite(points)
         return positions[usable], take_draws(points, usable)
 
-    @cached_property
-    def _outermost(self) -> dict[tuple[str, int], np.ndarray]:
-        """For each variable and side, the most extreme visited points, as (element, point)."""
-        (positions, points), outermost = self._visited, {}
-        if len(positions) <= 2 * _TAIL_DRAWS:
-            return {}
-        for name in [*self.density.continuous, *self.density.discrete]:
-            rows = points[name].reshape(len(positions), -1).T.astype(float)
-            for side in (-1, 1):
-                outermost[name, side] = np.argpartition(-side * rows, _LINES)[:, :_LINES].copy()
-        return outermost
+    def _find_outermost(self, name: str, side: int) -> np.ndarray:
+        """Return a variable's most extreme visited points, as (element, point)."""
+        positions, points = self._visited
+        rows = points[name].reshape(len(positions), -1).T.astype(float)
+        return np.argpartition(-side * rows, _LINES)[:, :_LINES].copy()
 
     def _upweighted_tails(self, setting: Setting, log_ratios: np.ndarray) -> list[_Tail]:
         """Return the continuous and the discrete tails whose draws gain the most weight."""
         positions, points = self._visited
         log_ratios, variables = log_ratios[positions], self.perturbation.variables(setting)
+        if len(positions) <= 2 * _TAIL_DRAWS:
+            return []
         ranked: list[tuple[float, _Tail]] = []
-        for (name, side), outermost in self._outermost.items():
-            if name in variables:
-                gains = log_ratios[outermost].mean(1)
-                if name in self.density.discrete:
-                    # The weights say nothing of an element that never varies, so always try it.
-                    gains[(points[name] == points[name][0]).all(0).ravel()] = np.inf
-                ranked += [(gains[i], (name, side, i)) for i in np.argsort(-gains)[:_MOST_TAILS]]
+        movable = [*self.density.continuous, *self.density.discrete]
+        for name, side in product(filter(variables.__contains__, movable), (-1, 1)):
+            if (name, side) not in self._outermost:
+                self._outermost[name, side] = self._find_outermost(name, side)
+            gains = log_ratios[self._outermost[name, side]].mean(1)
+            if name in self.density.discrete:
+                # The weights say nothing of an element that never varies, so always try it.
+                gains[(points[name] == points[name][0]).all(0).ravel()] = np.inf
+            ranked += [(gains[i], (name, side, i)) for i in np.argsort(-gains)[:_MOST_TAILS]]
         tails = [tail for _, tail in sorted(ranked, reverse=True)]
         continuous = [tail for tail in tails if tail[0] in self.density.continuous]
         discrete = [tail for tail in tails if tail[0] in self.density.discrete]
@@ -185,7 +205,7 @@ class UnvisitedMass:
         factors, log_jacobian = self.density.factors(points)
         with np.errstate(invalid="ignore"):
             log_weights = lines.log_weights(factors, log_jacobian + log_stretch)
-        return _Ray(self.density.constrained(points), lines.positions, factors, log_weights)
+        return _Ray(self.density.constrained(points), lines, factors, log_weights)
 
     def _discrete_ray(self, name: str, lines: _Lines) -> _Ray:
         """Weigh a discrete variable's other values, where its prior allows them."""
@@ -218,7 +238,7 @@ class UnvisitedMass:
         if slope < -_FLAT:
             return []
         log_weights = lines.log_weights(factors, log_jacobian + slope * np.tile(distances, _LINES))
-        return [_Ray(self.density.constrained(lines.points), lines.positions, factors, log_weights)]
+        return [_Ray(self.density.constrained(lines.points), lines, factors, log_weights)]
 
 
 def _real_grid(x: np.ndarray, start: float, count: int) -> tuple[np.ndarray, ...]:

@@ -2,7 +2,7 @@ import numpy as np
 import pymc as pm
 import pytest
 
-from pymc_nefsens.analysis.report.watched import default_elements
+from pymc_nefsens.analysis.report.defaults import default_elements
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.variables import compute_variable, free_shapes
 from tests.analysis.exact_posteriors import posterior

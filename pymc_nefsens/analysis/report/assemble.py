@@ -1,0 +1,168 @@
+"""Put a report together: a range for each hyperparameter, the checks of the priors, the notes."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_nefsens.analysis import verdicts
+from pymc_nefsens.analysis.display import abridge, left_out_notes
+from pymc_nefsens.analysis.estimators.reweighting.samples import ImportanceSampler
+from pymc_nefsens.analysis.estimators.unvisited_derivatives import explore_beyond_draws
+from pymc_nefsens.analysis.hyperparameters.discovery.find import NAME_IT
+from pymc_nefsens.analysis.hyperparameters.perturbation import HyperparameterPerturbation
+from pymc_nefsens.analysis.hyperparameters.priors.conflict import PriorCheck, check_priors
+from pymc_nefsens.analysis.mismatch import MismatchWarning, mismatch
+from pymc_nefsens.analysis.report.ends import METHODS
+from pymc_nefsens.analysis.report.ranges import Range, find_range
+from pymc_nefsens.analysis.report.sentences import describe_report
+from pymc_nefsens.analysis.report.table import COLUMNS, Report
+from pymc_nefsens.analysis.report.trials import Refit, Trials
+from pymc_nefsens.analysis.report.watchlist import Watchlist
+from pymc_nefsens.core.graph.variables import unknown_variables
+from pymc_nefsens.core.reasons import Reason, join_reasons
+
+_ORDER = [verdicts.SENSITIVE, verdicts.UNDECIDED, verdicts.UNRELIABLE, verdicts.ROBUST_OVER_RANGE]
+_SHOWN_NAMES = 5
+
+
+def make_report(
+    figures: Watchlist,
+    perturbation: HyperparameterPerturbation,
+    steps: Mapping[str, float],
+    left_out: Mapping[str, Reason],
+    skipped: Sequence[str],
+    refit: Refit | None,
+) -> Report:
+    """Return the result of `nef.report`. `skipped` are the variables that it does not watch."""
+    draws = figures.quantities.draws
+    rows = {name: COLUMNS | {"value": value} for name, value in perturbation.present.items()}
+    notes, conflicts = [], []
+    if fatal := mismatch(draws):
+        warnings.warn(f"There are no ranges, because {fatal}.", MismatchWarning, stacklevel=3)
+    else:
+        variables = {name: perturbation.variable(name) for name in rows}
+        checks = check_priors(draws, dict.fromkeys(filter(None, variables.values())))
+        conflicts = [check.element for check in checks.values() if check.is_conflict]
+        for name, variable in variables.items():
+            rows[name] |= _prior_columns(checks[variable]) if variable else {}
+    if fatal := fatal or _nothing_to_watch(figures):
+        for row in rows.values():
+            row |= {"verdict": verdicts.UNRELIABLE, "reason": fatal}
+    else:
+        trials = Trials(figures, ImportanceSampler(figures.quantities, perturbation), refit)
+        judge = _Judge(trials, perturbation)
+        for name, row in rows.items():
+            row |= judge.columns(name, find_range(trials, perturbation, name, steps))
+        notes = _range_notes(rows, trials, perturbation)
+
+    table = pd.DataFrame.from_dict(rows, "index").rename_axis("hyperparameter")
+    moves = (table[f"{end}_distance"].where(table[f"{end}_moved"]) for end in ("lower", "upper"))
+    table = table.iloc[np.lexsort([np.fmin(*moves), table["verdict"].map(_ORDER.index)])]
+    if skipped:
+        notes.append(f"Not watched unless named in var_names: {abridge(skipped, _SHOWN_NAMES)}.")
+    notes += _grouped("Not watched", figures.unwatched) + left_out_notes(left_out)
+    if draws.caveat:
+        notes.append(f"{draws.caveat[0].upper()}{draws.caveat[1:]}.")
+    report = Report(table)
+    # What can be named, such as an offset's prior, is structure and not a choice.
+    not_varied = [name for name, reason in left_out.items() if NAME_IT not in reason]
+    text = describe_report(table, figures, conflicts, not_varied)
+    report.attrs = {"notes": notes, "text": text, "threshold": figures.threshold}
+    return report
+
+
+def _prior_columns(check: PriorCheck) -> dict[str, Any]:
+    columns = {"prior_share": check.share, "worth": check.worth, "conflict": check.conflict}
+    return columns | {"remark": check.remark}
+
+
+def _nothing_to_watch(figures: Watchlist) -> Reason:
+    if figures.names:
+        return ""
+    if not figures.unwatched:
+        raise ValueError("There is nothing to watch: every selected quantity is a constant.")
+    return _first_reason(figures.unwatched)
+
+
+def _first_reason(reasons: Mapping[str, Reason]) -> Reason:
+    """Give the first reason, with the elements that it applies to."""
+    first = next(iter(reasons.values()), "")
+    labels = [label for label, reason in reasons.items() if reason == first]
+    return first and f"for {abridge(labels, _SHOWN_NAMES)}, {first}"
+
+
+def _grouped(heading: str, reasons: Mapping[str, Reason]) -> list[str]:
+    return [f"{heading}: {_first_reason(reasons)}."] if reasons else []
+
+
+class _Judge:
+    """Turns ranges into rows, allowing for whatever makes the draws unreliable."""
+
+    def __init__(self, trials: Trials, perturbation: HyperparameterPerturbation) -> None:
+        self.trials, self.figures, self.perturbation = trials, trials.figures, perturbation
+        draws = self.draws = trials.sampler.draws
+        self.sampler_reason = verdicts.sampler_reason(draws)
+        unvisited = explore_beyond_draws(draws)
+        if unvisited and unvisited.shares.sum() > verdicts.LARGEST_UNVISITED_SHARE:
+            self.sampler_reason = self.sampler_reason or verdicts.UNVISITED_MASS
+        self.unknown = unknown_variables(draws.model, self.figures.quantities.variables)
+        self.close = trials.close_decisions()
+
+    def columns(self, name: str, found: Range) -> dict[str, Any]:
+        (below, above), figure = found.ends, found.first_move[1]
+        quantity = "" if figure is None else self.figures.label(figure)
+        verdict, reason = found.judge()
+        if self.close and (verdict != verdicts.SENSITIVE or quantity in self.close):
+            verdict = verdicts.UNDECIDED
+            reason = f"the level of {self.close[0]} lies within its Monte Carlo error. Draw more"
+        elif verdict == verdicts.UNDECIDED and reason != verdicts.NO_STEP:
+            can_refit = not self.trials.refit and self.draws.density.is_computable
+            reason += ". refit=True samples again there" if can_refit else ""
+        if doubt := self._why_unreliable(name, quantity if verdict == verdicts.SENSITIVE else None):
+            verdict, reason = verdicts.UNRELIABLE, doubt
+        return {
+            "lower": below.value,
+            "upper": above.value,
+            "quantity": quantity,
+            "figure": "" if figure is None else str(self.figures.records["kind"][figure]),
+            "verdict": verdict,
+            "reason": reason,
+            "lower_moved": below.figure is not None,
+            "upper_moved": above.figure is not None,
+            "lower_distance": found.distances[0],
+            "upper_distance": found.distances[1],
+            "method": max(below.method, above.method, key=METHODS.index),
+        }
+
+    def _why_unreliable(self, name: str, mover: str | None) -> Reason:
+        """One reliable quantity that moves proves a sensitivity. Other verdicts need them all."""
+        reasons = self.figures.unreliable
+        if mover is not None:
+            reasons = {mover: reasons[mover]} if mover in reasons else {}
+        elif self.perturbation.entered_deterministics(name):
+            reasons = dict.fromkeys(self.unknown, verdicts.UNKNOWN_ORIGIN) | reasons
+        return join_reasons(self.sampler_reason, _first_reason(reasons)).item()
+
+
+def _range_notes(
+    rows: Mapping[str, Mapping[str, Any]], trials: Trials, perturbation: HyperparameterPerturbation
+) -> list[str]:
+    figures, notes = trials.figures, []
+    if not all(row["lower_moved"] and row["upper_moved"] for row in rows.values()):
+        notes.append("≤ and ≥ mark the furthest value that was checked: nothing had moved there.")
+    if weights := [name for name in rows if perturbation.is_potential_weight(name)]:
+        notes.append(
+            f"Weights that multiply a Potential: {abridge(weights, _SHOWN_NAMES)}. Ignore that of "
+            "one which is a likelihood."
+        )
+    if figures.without_mean:
+        names = abridge(figures.without_mean, _SHOWN_NAMES)
+        notes.append(f"Tails too heavy for a mean, so only the interval is watched: {names}.")
+    if noisy := list(dict.fromkeys(map(figures.label, np.flatnonzero(trials.is_noisy).tolist()))):
+        notes.append(
+            f"So noisy that only a larger move would show: {abridge(noisy, _SHOWN_NAMES)}."
+        )
+    return notes

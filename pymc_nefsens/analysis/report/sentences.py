@@ -1,0 +1,98 @@
+"""What a report found, in sentences that could go into a paper."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from pymc_nefsens.analysis import verdicts
+from pymc_nefsens.analysis.display import format_number
+from pymc_nefsens.analysis.report.ends import MOMENT_MATCHING, REFITS
+from pymc_nefsens.analysis.report.table import format_end
+from pymc_nefsens.analysis.report.watchlist import DECISION, LOWER_END, MEAN, UPPER_END, Watchlist
+
+_FIGURES = {
+    MEAN: "the posterior mean of {}",
+    LOWER_END: "the lower end of the interval for {}",
+    UPPER_END: "the upper end of the interval for {}",
+    DECISION: "the answer to {}",
+}
+#: How many sensitive hyperparameters have their ranges spelt out.
+_MOST_DESCRIBED = 2
+
+
+def describe_report(
+    table: pd.DataFrame, figures: Watchlist, conflicts: Sequence[str], not_varied: Sequence[str]
+) -> str:
+    """Say what was done, where the results hold, and which priors conflict with the data."""
+    by_verdict = dict(list(table.groupby("verdict")))
+    if by_verdict.keys() == {verdicts.UNRELIABLE}:
+        return "These draws support no statement on the sensitivity of the results to the priors."
+    sentences = [_method(table, figures), *_criteria(figures)]
+    if (sensitive := by_verdict.get(verdicts.SENSITIVE)) is not None:
+        first = next(sensitive.itertuples())
+        sentences += [
+            f"The results are sensitive to {_listed(sensitive.index)}.",
+            f"They hold for {_intervals(sensitive.head(_MOST_DESCRIBED))}.",
+            f"The first to change is {_FIGURES[first.figure].format(first.quantity)}.",
+        ]
+    if (robust := by_verdict.get(verdicts.ROBUST_OVER_RANGE)) is not None:
+        which = "all of them" if len(robust) == len(table) > 1 else _listed(robust.index)
+        example = " for example" if len(robust) > 1 else ""
+        ranges = f"they hold{example} for {_intervals(robust.head(1))}"
+        sentences.append(f"The results are robust to {which}: {ranges}.")
+    if open_names := [
+        *table.index[table["verdict"].isin([verdicts.UNDECIDED, verdicts.UNRELIABLE])]
+    ]:
+        sentences.append(f"The draws do not settle the influence of {_listed(open_names)}.")
+    if not_varied:
+        sentences.append(f"Other numbers, in {_listed(not_varied)}, were not varied.")
+    if conflicts:
+        sentences.append(f"The data conflict with the prior of {_listed(conflicts)}.")
+    elif table["conflict"].notna().any():
+        sentences.append("We found no conflict between a prior and the data.")
+    return " ".join(sentences)
+
+
+def _method(table: pd.DataFrame, figures: Watchlist) -> str:
+    varied = f"{len(table)} hyperparameters, one at a time," if len(table) > 1 else table.index[0]
+    further = [method for method in (MOMENT_MATCHING, REFITS) if method in table["method"].values]
+    size = figures.quantities.draws.size
+    helped = f", with {' and '.join(further)} where needed" if further else ""
+    return f"We varied {varied} by importance sampling from {size:,} posterior draws{helped}."
+
+
+def _criteria(figures: Watchlist) -> list[str]:
+    """Say what it means that the results hold."""
+    sentences, decided = [], []
+    for index in (figures.records["kind"] == DECISION).nonzero()[0]:
+        decided.append(text := figures.label(index))
+        decision, estimate = figures.decisions[text], figures.records["mean"][index]
+        truth = "true" if (estimate > decision.level) == decision.is_above else "false"
+        shown = format_end(estimate, decision.level)
+        sentences.append(f"Under our priors, {text} is {truth} (the estimate is {shown}).")
+    conditions = ["that stays so"] if decided else []
+    if names := [name for name in figures.names if name not in decided]:
+        conditions.append(
+            "no posterior mean, and no end of a central 95% interval, of "
+            f"{_listed(names, last='or')} moves by {figures.threshold:g} posterior standard "
+            "deviations"
+        )
+    return [*sentences, f"We say that the results hold while {' and '.join(conditions)}."]
+
+
+def _intervals(rows: pd.DataFrame) -> str:
+    def interval(row: Any) -> str:
+        lower = format_end(row.lower, row.value) + ("" if row.lower_moved else " or less")
+        upper = ("" if row.upper_moved else "at least ") + format_end(row.upper, row.value)
+        return f"{row.Index} from {lower} to {upper} (we used {format_number(row.value, 4)})"
+
+    return _listed(list(map(interval, rows.itertuples())))
+
+
+def _listed(names: Sequence[str], last: str = "and") -> str:
+    """List a few names as prose does, and count the rest."""
+    names = list(names)
+    if len(names) > 6:
+        names[5:] = [f"{len(names) - 5:,} others"]
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else names[0]
