@@ -7,7 +7,7 @@ After sampling, Bambi changes the draws in two ways, so that they no longer fit 
 - It drops the offsets of group effects, which are recovered here by dividing by their scale.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,19 @@ from pymc_nefsens.core.adapters.reuse import reuse
 from pymc_nefsens.core.compat.bambi import built_copy, predictor_means, response_parameters
 from pymc_nefsens.core.compat.pymc.arguments import Argument, arguments
 from pymc_nefsens.core.coordinates import in_model_order
+from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.cache import per_model
 from pymc_nefsens.core.graph.copying import GraphCopier
 from pymc_nefsens.core.graph.evaluation import current_value
 from pymc_nefsens.core.graph.traversal import upstream
+from pymc_nefsens.core.graph.variables import compute_variable
 from pymc_nefsens.core.reading import posterior_group
+from pymc_nefsens.core.values import spaced_positions
 
 #: By intercept, and then by coefficient: the mean of its predictor.
 type _Means = Mapping[str, Mapping[str, np.ndarray]]
 
-_CENTERED, _OFFSET = "_centered", "_offset"
+_CENTERED, _OFFSET, _ROWS = "_centered", "_offset", "__obs__"
 
 
 class TranslatedModel(pm.Model):
@@ -38,17 +41,30 @@ class TranslatedModel(pm.Model):
     predictor_means: _Means
 
 
-def translate_model(model: Any, stored: Container) -> TranslatedModel:
-    """Return the copy of a `bambi.Model`, for a posterior that has the `stored` variables."""
-    # They are as large as the data, so a refit stores them only if the first fit did.
-    unstored = frozenset(name for name in response_parameters(model) if name not in stored)
+def translate_fit(idata: xr.DataTree, model: Any) -> tuple[xr.DataTree, TranslatedModel]:
+    """Return the draws of a `bambi.Model` with all its free variables, and its copy."""
+    posterior = posterior_group(idata)
+    # These are as large as the data, so a refit stores them only if the first fit did.
+    left_out = {name for name in response_parameters(model) if name not in posterior}
+    translated = translate_model(model, left_out)
+    posterior = _add_free_variables(in_model_order(posterior, translated, strict=True), translated)
+    if predictions := _predictions(posterior, translated):
+        translated = translate_model(model, left_out | predictions)
+    result = idata.copy()
+    result["posterior"].dataset = posterior
+    return result, translated
+
+
+def translate_model(model: Any, without: Iterable[str] | None = None) -> TranslatedModel:
+    """Copy a `bambi.Model` `without` some Deterministics, by default those that it never stores."""
+    left_out = frozenset(response_parameters(model) if without is None else without)
     if not model.built:
         model = built_copy(model)
-        return reuse(_copy(model.backend.model, predictor_means(model), unstored))
+        return reuse(_copy(model.backend.model, predictor_means(model), left_out))
     copies = _copies(model.backend.model)
-    if unstored not in copies:
-        copies[unstored] = _copy(model.backend.model, predictor_means(model), unstored)
-    return copies[unstored]
+    if left_out not in copies:
+        copies[left_out] = _copy(model.backend.model, predictor_means(model), left_out)
+    return copies[left_out]
 
 
 @per_model
@@ -57,9 +73,8 @@ def _copies(model: pm.Model) -> dict[frozenset[str], TranslatedModel]:
     return {}
 
 
-def translate_draws(idata: xr.DataTree, model: TranslatedModel) -> xr.DataTree:
+def _add_free_variables(posterior: xr.Dataset, model: TranslatedModel) -> xr.Dataset:
     """Add the free variables that Bambi does not store. Dask arrays stay lazy."""
-    posterior = in_model_order(posterior_group(idata), model, strict=True)
     added = {}
     for intercept, means in model.predictor_means.items():
         if intercept + _CENTERED not in posterior:
@@ -76,9 +91,25 @@ def translate_draws(idata: xr.DataTree, model: TranslatedModel) -> xr.DataTree:
         if effect + _OFFSET not in posterior:
             effects, scales = (_stored(name, posterior, model) for name in (effect, scale))
             added[effect + _OFFSET] = effects / scales
-    result = idata.copy()
-    result["posterior"].dataset = posterior.assign(added)
-    return result
+    return posterior.assign(added)
+
+
+def _predictions(posterior: xr.Dataset, model: pm.Model) -> set[str]:
+    """Return the Deterministics that Bambi's `predict` has overwritten, as for other data."""
+    by_row = [
+        v.name for v in model.deterministics if _ROWS in model.named_vars_to_dims.get(v.name, ())
+    ]
+    if not (names := [name for name in by_row if name in posterior]):
+        return set()
+    draws = Draws.read(xr.DataTree.from_dict({"posterior": posterior}), model)
+    values = draws.at(spaced_positions(draws.size, 4), [*draws.free, *names])
+
+    def is_current(name: str) -> bool:
+        stored, computed = values[name], compute_variable(model, name, values)
+        tolerance = 1e-5 * np.abs(computed).max()
+        return stored.shape == computed.shape and np.allclose(stored, computed, atol=tolerance)
+
+    return {name for name in names if not is_current(name)}
 
 
 def internal_variables(model: pm.Model) -> set[str]:

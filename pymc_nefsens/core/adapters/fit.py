@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.core.adapters.bambi import translate_draws, translate_model
+from pymc_nefsens.core.adapters.bambi import translate_fit, translate_model
 from pymc_nefsens.core.adapters.priors import Priors, model_of_priors
 from pymc_nefsens.core.compat.bambi import is_bambi_model
 from pymc_nefsens.core.reading import posterior_group
@@ -24,8 +24,7 @@ def read_fit(
         _refuse_both(model)
         return idata, model_of_priors(priors, posterior_group(idata))
     if is_bambi_model(model):
-        translated = translate_model(model, posterior_group(idata).data_vars)
-        return translate_draws(idata, translated), translated
+        return translate_fit(idata, model)
     return idata, read_model(model)
 
 
@@ -35,7 +34,7 @@ def read_model(model: ModelLike | None, priors: Priors | None = None) -> pm.Mode
         _refuse_both(model)
         return model_of_priors(priors, None)
     if is_bambi_model(model):
-        return translate_model(model, stored=())
+        return translate_model(model)
     model = pm.modelcontext(model)
     if not isinstance(model, pm.Model):
         kind = f"{type(model).__module__}.{type(model).__name__}"
