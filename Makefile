@@ -43,9 +43,11 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint,docs]"
 	touch $@ .venv/.installed
 
-.venv-lowest/.installed: pyproject.toml | .venv/.developer
+# pymc-extras is tested only here, since it would hold PyMC back in the main environment.
+.venv-lowest/.installed: pyproject.toml Makefile | .venv/.developer
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct pyproject.toml \
 		--output-file $(@D)/lowest.txt
-	$(BIN)/uv pip install --quiet --python $(@D) --constraints $(@D)/lowest.txt --editable ".[test]"
+	$(BIN)/uv pip install --quiet --python $(@D) --constraints $(@D)/lowest.txt \
+		--editable ".[test]" pymc-extras
 	touch $@

@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nefsens.core.draws import Draws
+from pymc_nefsens.core.graph.density import PriorsOnly
 from pymc_nefsens.mixtures.detection import may_hold_mixture
 
 #: How many draws are looked at to tell which modes the chains visited.
@@ -21,7 +22,9 @@ def prepare(idata: xr.DataTree, model: pm.Model, coords: Mapping[str, Any] | Non
     model that needs them.
     """
     draws = Draws.read(idata, model)
-    if not (may_hold_mixture(draws.model) or "relabeling" in idata.children):
+    has_labels = may_hold_mixture(draws.model) or "relabeling" in idata.children
+    # A symmetry of the priors alone need not be one of the posterior.
+    if not has_labels or isinstance(draws.model, PriorsOnly):
         return draws.select(coords)
     from pymc_nefsens.mixtures.conjugate import read_conjugate_mixture
     from pymc_nefsens.mixtures.relabel.labeling import consistent_labels

@@ -79,7 +79,11 @@ class _Variables:
         prior = self._priors[name] if name in self._priors else pm.Flat.dist()
         if callable(prior) and not isinstance(prior, type):
             self._require_draws(name)
-            prior = prior(self)
+            try:
+                prior = prior(self)
+            except (AttributeError, NotImplementedError, TypeError) as error:
+                error.add_note(f"The prior of {name!r} raised this. Write it like {_EXAMPLE}.")
+                raise
         distribution = as_distribution(prior)
         if not (isinstance(distribution, pt.TensorVariable) and is_distribution(distribution)):
             raise TypeError(

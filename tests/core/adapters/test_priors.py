@@ -95,6 +95,26 @@ def test_a_normal_on_positive_draws_gives_the_derivative_of_a_half_normal():
         assert_derivative(sens, "s", "s.sigma", (2 / np.pi) ** 0.5)
 
 
+def test_a_symmetry_of_the_priors_alone_relabels_nothing():
+    """The unknown likelihood may tell the components apart, as this posterior does."""
+    rng = np.random.default_rng(0)
+    mu = rng.normal([0, 0.5], 1, (*SIZE, 2))
+    idata = fit(mu=mu, theta=rng.normal(mu[..., 0], 1))
+    priors = {
+        "mu": pm.Normal.dist(0, 2),
+        "theta": lambda v: pm.NormalMixture.dist([0.5, 0.5], v["mu"], 1),
+    }
+    sens = nef.sensitivity(idata, priors=priors, hyperparameters="mu.mu")
+    np.testing.assert_allclose(sens["estimate"]["mu"], mu.mean((0, 1)))
+
+
+def test_priors_are_listed_without_draws():
+    table = nef.hyperparameters(priors={"rate": pm.Gamma.dist(alpha=[3, 4], beta=2)})
+    assert table["value"].to_dict() == {"rate.alpha[0]": 3, "rate.alpha[1]": 4, "rate.beta": 2}
+    with pytest.raises(ValueError, match="takes its shape from the draws"):
+        nef.hyperparameters(priors={"theta": lambda v: pm.Normal.dist(v["mu"])})
+
+
 def test_an_enclosing_model_is_neither_used_nor_changed(hierarchy):
     with pm.Model() as outer:
         pm.Normal("mu", 5, 7)
@@ -130,6 +150,7 @@ with pm.Model() as OTHER:
         ({"nu": pm.Normal.dist()}, r"no posterior variable 'nu'. There are \['mu', 'theta'\]"),
         ({"theta": lambda v: pm.Normal.dist(v["nu"])}, "no posterior variable 'nu'"),
         ({"mu": "normal(0, 1)"}, "prior of 'mu' must be a distribution"),
+        ({"theta": lambda mu, tau: pm.Normal.dist(mu, tau)}, "Write it like lambda v"),
         ({"mu": pm.Normal}, "prior of 'mu' must be a distribution"),
         ({"mu": stats.norm()}, "prior of 'mu' must be a distribution"),
         ({"mu": pm.Normal.dist([0, 1])}, r"'mu' has shape \(2,\).*\(\)"),
