@@ -25,17 +25,6 @@ _BAMBI_ADVICE = " If they come from Bambi, pass the bambi.Model itself as the mo
 _SAMPLERS_WITH_ALL_DATA = "pymc", "nutpie", "pymc_nefsens"
 
 
-def read_model(model: pm.Model | None) -> pm.Model:
-    """Return the model, by default the enclosing one."""
-    model = pm.modelcontext(model)
-    if not isinstance(model, pm.Model):
-        kind = f"{type(model).__module__}.{type(model).__name__}"
-        raise TypeError(
-            f"model must be a pymc.Model, not {kind}. Bambi has one as model.backend.model."
-        )
-    return model
-
-
 def posterior_group(idata: xr.DataTree) -> xr.Dataset:
     """Return the posterior group, with `chain` and `draw` first."""
     if not isinstance(idata, xr.DataTree):

@@ -29,13 +29,8 @@ MODELS = {
 }
 #: Each number moves some posterior mean by about half its standard deviation.
 SETTINGS = {
-    "gaussian": {
-        "Intercept.mu": 6.0,
-        "Intercept.sigma": 1.2,
-        "w|g_sigma.sigma": 0.5,
-        "sigma_x.mu": 8.0,
-    },
-    "bernoulli": {"x.mu": 2.0, "c.mu": 1.0, "1|g_sigma.sigma": 0.7},
+    "gaussian": {"w|g_sigma.sigma": 0.5, "sigma_x.mu": 6.0},
+    "bernoulli": {"Intercept.mu": -2.0, "x.mu": 1.5, "c.mu": 0.8, "1|g_sigma.sigma": 0.7},
     "negativebinomial": {f"{SPLINE}.mu": 50.0, "c.mu": 40.0},
 }
 
@@ -87,9 +82,8 @@ def refitted(family):
     for parameter, part in new_model(family).conditional_parameters.items():
         priors[parameter] = {key: deepcopy(term.prior) for key, term in part.terms.items()}
         for term, prior in zip(part.terms.values(), priors[parameter].values(), strict=True):
-            for argument in ("mu", "sigma"):
-                if f"{term.name}.{argument}" in setting:
-                    prior.update(**{argument: setting[f"{term.name}.{argument}"]})
+            if f"{term.name}.mu" in setting:
+                prior.update(mu=setting[f"{term.name}.mu"])
             if f"{term.name}_sigma.sigma" in setting:
                 prior.args["sigma"].update(sigma=setting[f"{term.name}_sigma.sigma"])
     return fit(new_model(family, priors=priors))
@@ -112,7 +106,7 @@ def found(idata, model):
 @pytest.mark.parametrize(
     ("family", "moved"),
     [
-        ("gaussian", ["Intercept", "1|g", "w|g_sigma", "sigma_Intercept"]),
+        ("gaussian", ["w|g", "w|g_sigma", "sigma_Intercept"]),
         ("bernoulli", ["Intercept", "x", "c", "1|g_sigma"]),
         ("negativebinomial", ["Intercept", SPLINE, "c"]),
     ],
@@ -123,13 +117,23 @@ def test_other_priors_give_what_a_refit_by_bambi_does(family, moved):
     reweighted = [result[group].to_dataset().squeeze("setting") for group in ("estimate", "mcse")]
     refit = means(refitted(family))
     assert set(reweighted[0]) == set(refit[0])
-    print(
-        largest_z(reweighted, refit),
-        largest_z(means(idata), refit),
-        result["diagnostics"]["ess"].values,
-    )
     assert (largest_z(reweighted, refit) < 4).all()
     assert (largest_z(means(idata), refit)[moved] > 4).all()
+
+
+def test_another_prior_for_the_intercept_is_one_for_the_centered_intercept():
+    model, idata = fitted("bernoulli")
+    family = nef.reweight(idata, {"Intercept": [bmb.Prior("Normal", mu=1, sigma=1)]}, model=model)
+    numbers = nef.reweight(idata, {"Intercept.mu": [1], "Intercept.sigma": [1]}, model=model)
+    for name, expected in numbers["estimate"].items():
+        np.testing.assert_allclose(family["estimate"][name], expected, equal_nan=False)
+
+
+def test_a_tipping_point_is_where_the_reweighted_mean_crosses():
+    model, idata = fitted("bernoulli")
+    moved = nef.reweight(idata, {"x.mu": [1.0]}, model=model)["estimate"]["Intercept"].item()
+    point = nef.tipping_point(idata, "Intercept", moved, "x.mu", model=model)
+    assert point.value == pytest.approx(1.0, rel=0.01)
 
 
 def test_a_refit_of_the_copy_gives_what_one_by_bambi_does():
