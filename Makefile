@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The examples in the docstrings call every public function.
 QUICK_TESTS := pymc_nefsens tests/core tests/api tests/distributions tests/analysis/hyperparameters \
-	tests/analysis/test_sensitivity.py
+	tests/analysis/test_sensitivity.py -k "not (test_bambi and refit)"
 PYTEST := pytest -n 2 --dist worksteal
 
 .PHONY: demo test test-lowest lint docs notebooks

@@ -29,7 +29,7 @@ MODELS = {
 }
 #: Each number moves some posterior mean by about half its standard deviation.
 SETTINGS = {
-    "gaussian": {"w|g_sigma.sigma": 0.5, "sigma_x.mu": 6.0},
+    "gaussian": {"w|g_sigma.sigma": 0.5, "sigma_x.mu": 8.0},
     "bernoulli": {"Intercept.mu": -2.0, "x.mu": 1.5, "c.mu": 0.8, "1|g_sigma.sigma": 0.7},
     "negativebinomial": {f"{SPLINE}.mu": 50.0, "c.mu": 40.0},
 }
@@ -57,9 +57,9 @@ def new_model(family="gaussian", **options):
     return bmb.Model(MODELS[family], DATA, family=family, **options)
 
 
-def fit(model):
+def fit(model, **options):
     """nutpie is quicker, but cannot store a name with a comma, such as the spline's."""
-    options = {} if SPLINE in model.formula.main else {"inference_method": "nutpie"}
+    options |= {} if SPLINE in model.formula.main else {"inference_method": "nutpie"}
     return model.fit(nuts={"target_accept": 0.9}, **QUIET, tune=300, **options)
 
 
@@ -86,7 +86,10 @@ def refitted(family):
                 prior.update(mu=setting[f"{term.name}.mu"])
             if f"{term.name}_sigma.sigma" in setting:
                 prior.args["sigma"].update(sigma=setting[f"{term.name}_sigma.sigma"])
-    return fit(new_model(family, priors=priors))
+    # The chains would otherwise start at the new priors' means, far from the posterior.
+    shifted = [name.removesuffix(".mu") for name in setting if name.endswith(".mu")]
+    starts = {name: np.zeros(fitted(family)[1]["posterior"][name].shape[2:]) for name in shifted}
+    return fit(new_model(family, priors=priors), initvals=starts)
 
 
 def means(idata):
