@@ -19,6 +19,18 @@ def test_a_saved_sensitivity_is_tabulated():
     assert table.loc[("mu[1]", "mu.mu0"), "derivative"] == stored
 
 
+def test_saved_means_under_other_priors_are_tabulated_and_drawn():
+    result = xr.load_datatree(SAVED / "reweight_format_1.nc")
+    table = nef.summary(result, round_to="none")
+    assert list(table) == ["mean", "mcse", "reason"]
+    assert table.loc[("mu[b$]", "mu.sigma=0.8"), "mean"] == result["estimate"]["mu"][1, 0]
+    assert "[1] Pareto k is inf" in repr(table)
+    drawn = nef.plot_forest(result, backend="none").get_viz(
+        "point", quantity=1, source="reweighted"
+    )
+    assert drawn["x"] == result["estimate"]["mu"].values[1, 0]
+
+
 def test_saved_draws_keep_their_labels():
     idata = xr.load_datatree(SAVED / "draws_format_1.nc")
     with nef.mixture_model([0, 1, 2, 3, 4, 6], nef.families.Poisson(), 2, m=1, mu0=4):

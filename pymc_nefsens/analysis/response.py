@@ -74,9 +74,10 @@ def estimate_response(
         step = sens["hyperparameters"]["step"].item()
         slope_reasons = np.where(verdict == UNRELIABLE, reason, "")
     probe = Probes(reweighter)
+    is_positive = np.nanmin(np.r_[present, tipping_point, () if values is None else values]) > 0
     if is_log is None:
-        is_log = _is_scale(probe, present)
-    elif is_log and min(present, tipping_point, *(() if values is None else values)) <= 0:
+        is_log = bool(is_positive) and _is_scale(probe, present)
+    elif is_log and not is_positive:
         raise ValueError(f"log_scale=True needs positive values of {name!r}.")
     if values is None:
         step = step if 0 < step < np.inf else abs(present) / 4 or 1.0
@@ -113,7 +114,7 @@ def _rows(result: xr.DataTree, group: str, elements: list[Element]) -> np.ndarra
 
 def _is_scale(probe: Probes, present: float) -> bool:
     """Tell whether the prior allows any positive value but no negative one, as of an sd."""
-    return present > 0 and not probe(-present).is_valid and probe(2 * max(present, 1)).is_valid
+    return not probe(-present).is_valid and probe(2 * max(present, 1)).is_valid
 
 
 def _log_range(probe: Probes, present: float, step: float, tipping_point: float) -> np.ndarray:

@@ -97,3 +97,22 @@ def test_a_mean_can_jump_past_its_target():
         point = nef.tipping_point(idata, "k", 7.25, "k.upper")
     assert point.value == pytest.approx(15)
     assert point.mcse < 0.01
+
+
+@pytest.mark.parametrize(
+    ("statistic", "target", "name", "exact"),
+    [
+        ({"stat": "quantile", "prob": 0.025}, 0.0, "mu.mu", 2 * 1.96 * 0.5**0.5 - 2),
+        ({"stat": "sd"}, 0.6, "mu.sigma", 0.75),
+    ],
+)
+def test_an_end_of_an_interval_or_an_sd_can_tip(statistic, target, name, exact):
+    idata, model = means_fit()
+    point = nef.tipping_point(idata, "mu[1]", target, f"{name}[1]", model=model, **statistic)
+    assert abs(point.value - exact) < 4 * point.mcse < 0.12
+    assert re.match(r"The posterior (0.025 quantile|sd) of mu\[b\$\]", repr(point))
+
+
+def test_a_quantile_needs_its_probability():
+    with pytest.raises(ValueError, match="prob must be"):
+        nef.tipping_point(rate_draws(), "rate", 3, "rate.alpha", model=MODEL, stat="quantile")

@@ -97,3 +97,36 @@ def test_col_wrap_is_read_as_in_arviz():
     assert pc.get_target("estimate", {"quantity": 0}).get_gridspec().get_geometry() == (2, 2)
     with pytest.raises(ValueError, match="col_wrap"):
         nef.plot_response(idata, "mu", "mu.mu", col_wrap=0, **options)
+
+
+def test_the_interval_and_where_it_reaches_the_target(fit):
+    model, idata = fit
+    options = {"model": model, "interval": True, "target": 0.3, "backend": "none"}
+    pc = nef.plot_response(idata, "mu[b]", "mu.mu[b]", values=[-0.5, 0.5], **options)
+    for visual, side in (("lower", -1), ("upper", 1)):
+        mu, end = points(pc, visual)
+        np.testing.assert_allclose(end, (3 + mu) / 2 + side * 1.96 * 0.5**0.5, atol=0.06)
+    np.testing.assert_allclose(points(pc, "tipping_point").ravel(), [0.372, 0.3], atol=0.08)
+
+
+@pytest.mark.parametrize(
+    ("name", "log_scale", "scale"),
+    [
+        ("a.sigma", None, "log"),
+        ("a.sigma", False, "linear"),
+        ("a.mu", None, "linear"),
+        ("z.p", None, "linear"),
+    ],
+)
+def test_only_a_scale_gets_a_logarithmic_axis_and_grid(name, log_scale, scale):
+    with pm.Model():
+        pm.Normal("y", pm.Normal("a", 1, 2), 0.1, observed=1.0)
+        pm.Bernoulli("z", 0.3)
+        rng = np.random.default_rng(0)
+        idata = posterior(a=rng.normal(1, 0.1, (4, 500)), z=rng.binomial(1, 0.3, (4, 500)))
+        pc = nef.plot_response(idata, "a", name, log_scale=log_scale)
+    assert pc.get_target("estimate", {"quantity": 0}).get_xscale() == scale
+    x = points(pc, "curve")[0]
+    gaps = np.diff(np.log(x) if scale == "log" else x)
+    assert np.isclose(gaps, gaps.max()).sum() >= len(gaps) - 2  # The present value splits one.
+    assert_legible(pc)

@@ -94,3 +94,34 @@ def test_bad_options_are_named(sens, options, message):
 def test_an_empty_selection_is_refused(sens):
     with pytest.raises(ValueError, match="no rows"):
         nef.plot_sensitivity(sens, hyperparameters=[])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_cell_of_the_grid_shows_its_worst_element(backend):
+    """Among 300 elements, one is unreliable in the first cell, and one large in the other."""
+    model, idata = normal_means(labels=range(300), draws=150)
+    sens = nef.sensitivity(idata, model=model, var_names="mu").copy(deep=True)
+    sens["verdict"]["mu"].values[:] = "locally robust"
+    sens["verdict"]["mu"].values[7, 1] = "unreliable"
+    sens["standardized"]["mu"].values[:] = 0.01
+    sens["standardized"]["mu"].values[5, 0] = -0.19
+    pc = nef.plot_sensitivity(sens, compact=True, backend=backend)
+    assert points(pc, "point", verdict="unreliable").ravel().tolist() == [0, 0]
+    assert points(pc, "point", verdict="locally robust").ravel().tolist() == [1, 0]
+    if backend == "matplotlib":
+        small, large = (
+            pc.get_viz("point", verdict=v).get_sizes() for v in ("unreliable", "locally robust")
+        )
+        assert large > 5 * small
+        axes = pc.get_target("standardized", {})
+        assert [t.get_text() for t in axes.get_xticklabels()] == ["mu.sigma", "mu.mu"]
+        assert [t.get_text() for t in axes.get_yticklabels()] == ["mu (worst of 300)"]
+
+
+def test_a_grid_of_many_hyperparameters_is_legible():
+    model, idata = normal_means("_cost $^{", [f"ward $ {i}" for i in range(60)], draws=150)
+    sens = nef.sensitivity(idata, model=model, elementwise=True)
+    pc = nef.plot_sensitivity(sens, compact=True)
+    assert_legible(pc)
+    axes = pc.get_target("standardized", {})
+    assert len(axes.get_xticklabels()) == 40 and "Not shown: " in axes.get_title()

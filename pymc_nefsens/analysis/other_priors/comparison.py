@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 
 from pymc_nefsens.analysis.display import AnnotatedFrame, abridge, format_with_error, round_to_error
 from pymc_nefsens.analysis.estimators.reweighting.figures import FIGURES, error_group
@@ -79,17 +80,19 @@ def _largest_shift(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
     The arguments have the axes (figure, element, setting), with the figures of `FIGURES`.
     """
-    _, sd, lower, upper = values[..., :1]
+    mean, sd, lower, upper = values[..., :1]
     spread = np.fmin(sd, np.where(upper > lower, (upper - lower) / 3.92, np.nan))
     figures, errors = values[[0, 2, 3]], errors[[0, 2, 3]]
     with np.errstate(all="ignore"):
         moves = figures - figures[..., :1]
         # Among many noisy ends one always seems to move, so each move counts less its error.
         sizes = np.nan_to_num(np.abs(moves) - Z_95 * errors, nan=-np.inf)
-        # The ends of an event's interval jump between 0 and 1, which says nothing of its size.
-        sizes[1:, (np.isin(figures[1:], [0, 1]) | np.isnan(figures[1:])).all((0, 2))] = -np.inf
         move = np.take_along_axis(moves, sizes.argmax(0)[None], 0)[0]
-        shift = np.where(np.abs(move) <= 1e-12 * np.abs(figures[0]), 0, move / spread)
+        # As in the verdicts, the probability of an event moves on the probit scale.
+        is_event = np.isin(lower, [0, 1]) & np.isin(upper, [0, 1]) & (abs(mean - 0.5) <= 0.5)
+        probits = special.ndtri(figures[0])
+        shift = np.where(is_event, probits - probits[:, :1], move / spread)
+        shift[np.abs(np.where(is_event, moves[0], move)) <= 1e-12 * np.abs(figures[0])] = 0
     shift[:, 0] = np.nan
     return shift
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pymc as pm
@@ -12,10 +13,10 @@ from pytensor.graph import Variable, ancestors
 from pymc_nefsens.analysis.other_priors.scale import Scale, underlying_variable
 from pymc_nefsens.analysis.other_priors.support import (
     Ends,
+    Support,
     added_links,
     interval_transform,
     refit_transform,
-    support_ends,
     tied_space,
     usual_transform,
 )
@@ -64,8 +65,10 @@ class NewPrior:
         rv = model[self.free]
         self.distribution = broadcast_prior(model, name, self._in_model(distribution), self._shape)
         self._require_same_kind()
-        self._old_ends = support_ends(model, rv, self._shape, self._points)
-        self._ends = support_ends(model, self.distribution, self._shape, self._points)
+        self._old_support = Support(model, rv, self._shape)
+        self._support = Support(model, self.distribution, self._shape)
+        self._old_ends = self._old_support.ends(self._points)
+        self._ends = self._support.ends(self._points)
         self._logp = self._log_density_graph()
         self._scale = None
         if name != self.free:
@@ -76,7 +79,7 @@ class NewPrior:
         self.variables = {self.free, *free_inputs(model, [self._logp])}
         self._total = compile_over_draws(model, [self._logp.sum(), transformed_graph(model, rv)])
         #: Whether it has mass where the present prior has none.
-        self.is_wider = self._compare_supports()
+        self.is_wider = self._is_wider_at_probes() or self._has_wider_bounds(draws)
 
     def log_density(self, values: Values) -> np.ndarray:
         """Return the free variable's new log-density. It is -inf where an ordering is broken."""
@@ -117,10 +120,11 @@ class NewPrior:
         changes = {v: model[v.name] for v in named if v in used and v is not model[v.name]}
         # A variable from pymc.dims enters through its `values`, and the model here is a plain copy.
         for variable in used:
-            if variable.owner and hasattr(variable.owner.inputs[0].type, "dims"):
-                if (source := variable.owner.inputs[0]) not in changes:
-                    raise self._error("take the .values of each variable before computing with it")
-                changes[variable] = changes[source]
+            for source in variable.owner.inputs if variable.owner and variable not in named else ():
+                if hasattr(source.type, "dims"):
+                    if source not in changes:
+                        raise self._error("compute with the .values of variables from pymc.dims")
+                    changes[variable] = changes[source]
         return substitute([distribution], changes)[0]
 
     def _require_same_kind(self) -> None:
@@ -166,7 +170,7 @@ class NewPrior:
         """The ends of the new support, on the scale of the free variable."""
         if self._scale is None:
             return self._ends
-        return self._scale.preimage(self._ends if self._ends.are_fixed else self._scale.range)
+        return self._scale.preimage(self._ends if self._support.is_fixed else self._scale.range)
 
     def _with_probes(self, name: str, probes: np.ndarray) -> dict[str, np.ndarray]:
         """Return the test points, once for each of the probes, which are (probe, point, *shape)."""
@@ -202,34 +206,50 @@ class NewPrior:
         edges = (ends.neighbors() for ends in (self._old_ends, self._free_ends, unit))
         return np.concatenate([nearby, *(np.broadcast_to(x, (len(x), *shape)) for x in edges)])
 
-    def _compare_supports(self) -> bool:
+    def _is_wider_at_probes(self) -> bool:
         """Tell whether the support grows, and refuse one that the model cannot have."""
-        model, free, rv = self.model, self.free, self.model[self.free]
-        values = self._with_probes(free, self._probes())
+        model, rv = self.model, self.model[self.free]
+        values = self._with_probes(self.free, self._probes())
         graphs = [self._logp, log_density_graph(model, rv, rv)]
         with np.errstate(all="ignore"):
             new, old = map(np.isfinite, compile_over_draws(model, graphs)(values))
         if not (new.any() or np.isfinite(self.log_density(self._points)).any()):
             raise self._error("it has no finite density. Check its parameters")
         ndim = min(new.ndim, old.ndim)
-        is_added = _reduce(np.all, new, ndim) & ~_reduce(np.all, old, ndim)
-        # A scale below 0, or a probability above 1, may leave the rest of the model undefined.
-        x, (lower, upper) = values[free], self._old_ends
-        is_past = ((x < 0) & (x > -1e-6) & (lower.min() >= 0)) | (
-            (x > 1) & (x < 1 + 1e-5) & (upper.max() <= 1)
-        )
-        suspects = _reduce(np.any, is_added, 1) & _reduce(np.all, is_past, 1)
-        children = [n for n, inputs in factor_inputs(model).items() if free in inputs and n != free]
-        for child in children if suspects.any() else ():
-            with np.errstate(all="ignore"):
-                logp = log_factor(model, child, take_draws(values, suspects))
-            if not np.isfinite(logp).all():
-                side = "below 0" if x[suspects][~np.isfinite(logp)].min() < 0 else "above 1"
-                raise self._error(
-                    f"its support is wrong, since {child!r} has no density where {free!r} is "
-                    f"{side}. Truncate it"
-                )
+        is_added = _reduce(np.any, _reduce(np.all, new, ndim) & ~_reduce(np.all, old, ndim), 1)
+        if is_added.any():
+            self._require_defined_model(take_draws(values, is_added))
         return bool(is_added.any())
+
+    def _require_defined_model(self, added: Values) -> None:
+        """Refuse a scale below 0, or a probability above 1, where other factors need them."""
+        free, x, (lower, upper) = self.free, added[self.free], self._old_ends
+        sides = {
+            "below 0": (lower.min() >= 0) & (x < 0) & (x > -1e-5),
+            "above 1": (upper.max() <= 1) & (x > 1) & (x < 1 + 1e-5),
+        }
+        children = [
+            n for n, used in factor_inputs(self.model).items() if free in used and n != free
+        ]
+        for (side, is_past), child in product(sides.items(), children):
+            if not (chosen := _reduce(np.all, is_past, 1)).any():
+                continue
+            with np.errstate(all="ignore"):
+                logp = log_factor(self.model, child, take_draws(added, chosen))
+            if not np.isfinite(logp).all():
+                cause = f"{child!r} has no density where {free!r} is {side}"
+                raise self._error(f"its support is wrong, since {cause}. Truncate it")
+
+    def _has_wider_bounds(self, draws: Draws) -> bool:
+        """Compare bounds that depend on other variables in every draw, as a few may not show it."""
+        if self._old_support.is_fixed and self._support.is_fixed:
+            return False
+        for _, values in draws.blocks(draws.free):
+            old = self._old_support.ends(values)
+            new = self._free_ends if self._scale else self._support.ends(values)
+            if (new.lower < old.lower).any() or (new.upper > old.upper).any():
+                return True
+        return False
 
 
 def _reduce(function: Callable, flags: np.ndarray, ndim: int) -> np.ndarray:

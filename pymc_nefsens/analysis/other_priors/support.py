@@ -17,10 +17,11 @@ from pymc_nefsens.analysis.hyperparameters.discovery.transforms import (
 )
 from pymc_nefsens.core.compat.pymc import default_transform
 from pymc_nefsens.core.graph.evaluation import compile_over_draws
+from pymc_nefsens.core.graph.variables import free_inputs
 from pymc_nefsens.core.values import Values
 
 #: As good as infinite, and without the NaN that a formula may give there.
-HUGE = 1e300
+_HUGE = 1e300
 # By the start of a transform's name: the spaces in which an array's elements are tied together.
 _SPACES = {
     "simplex": "weights that sum to 1",
@@ -35,11 +36,6 @@ class Ends(NamedTuple):
 
     lower: np.ndarray
     upper: np.ndarray
-
-    @property
-    def are_fixed(self) -> bool:
-        """Whether they are the same at every point."""
-        return all((end == end[:1]).all() for end in self)
 
     def neighbors(self) -> np.ndarray:
         """Return values just inside and outside each end, as (value, point, *shape)."""
@@ -67,18 +63,25 @@ def tied_space(distribution: Variable, transform: Transform | None = None) -> st
     return next((space for key, space in _SPACES.items() for n in names if n.startswith(key)), "")
 
 
-def support_ends(
-    model: pm.Model, distribution: Variable, shape: tuple[int, ...], points: Values
-) -> Ends:
-    """Return the ends of the usual transform's range, at some values of the parents."""
-    transform = None if tied_space(distribution) else usual_transform(distribution)
-    end = np.pi if isinstance(transform, transforms.CircularTransform) else HUGE
-    graphs = [pt.constant(np.full(shape, side * end)) for side in (-1, 1)]
-    if transform is not None and end == HUGE:
-        graphs = [transform.backward(graph, *distribution.owner.inputs) for graph in graphs]
-    with np.errstate(all="ignore"):
-        ends = np.sort(compile_over_draws(model, graphs)(points), axis=0)
-    return Ends(*np.where(np.abs(ends) >= HUGE, np.copysign(np.inf, ends), ends))
+class Support:
+    """The range of a distribution's usual transform, for a variable of some shape."""
+
+    def __init__(self, model: pm.Model, distribution: Variable, shape: tuple[int, ...]) -> None:
+        transform = None if tied_space(distribution) else usual_transform(distribution)
+        end = np.pi if isinstance(transform, transforms.CircularTransform) else _HUGE
+        graphs = [pt.constant(np.full(shape, side * end)) for side in (-1, 1)]
+        if transform is not None and end == _HUGE:
+            graphs = [transform.backward(graph, *distribution.owner.inputs) for graph in graphs]
+        #: False if an end depends on other variables.
+        self.is_fixed = not free_inputs(model, graphs)
+        with np.errstate(all="ignore"):
+            self._function = compile_over_draws(model, graphs)
+
+    def ends(self, values: Values) -> Ends:
+        """Return the ends at some values of the variable's parents."""
+        with np.errstate(all="ignore"):
+            ends = np.sort(self._function(values), axis=0)
+        return Ends(*np.where(np.abs(ends) >= _HUGE, np.copysign(np.inf, ends), ends))
 
 
 def interval_transform(lower: np.ndarray, upper: np.ndarray) -> Transform | None:

@@ -4,7 +4,7 @@ import numpy as np
 from pytensor.graph import Variable, ancestors
 
 from pymc_nefsens.core.compat.pymc.arguments import arguments
-from pymc_nefsens.core.compat.pymc.signatures import distribution_name, is_distribution
+from pymc_nefsens.core.compat.pymc.signatures import class_name, is_distribution
 from pymc_nefsens.core.graph.evaluation import current_value
 
 _SHOWN_NUMBERS = 4
@@ -17,7 +17,7 @@ def describe_distribution(distribution: Variable) -> str:
     typed = [a for a in arguments(node, named) if a.node is node and a.is_choice]
     parts = [describe_distribution(v) for v in node.inputs if is_distribution(v) and not v.name]
     listed = [f"{a.name}={_describe_argument(a.given, named)}" for a in typed]
-    return f"{distribution_name(node.op)}({', '.join([*parts, *listed])})"
+    return f"{class_name(node.op)}({', '.join([*parts, *listed])})"
 
 
 def _describe_argument(given: Variable, named: set[Variable]) -> str:

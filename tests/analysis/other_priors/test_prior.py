@@ -166,6 +166,17 @@ def test_a_wider_prior_on_another_scale_is_refitted():
     assert "Refitted: precision ~ Gamma(alpha=2, beta=3)." in repr(nef.summary(result))
 
 
+def test_a_bound_that_is_passed_only_in_a_few_draws():
+    """The present bound is below 0.01 in one draw of a hundred, and only there is it widened."""
+    with pm.Model(), pytest.warns(nef.ReweightingWarning, match="support of 'u' grows"):
+        top = pm.Uniform("top", 0, 1)
+        pm.Uniform("u", 0, top)
+        tops = RNG(0).random(SIZE)
+        idata = posterior(top=tops, u=tops * RNG(1).random(SIZE))
+        result = nef.reweight(idata, {"u": [pm.Uniform.dist(0, top / 2), pm.Uniform.dist(0, 0.01)]})
+    np.testing.assert_allclose(result["estimate"]["u"], [0.125, np.nan], atol=0.005)
+
+
 def test_an_ordering_stays_and_gives_no_evidence():
     with pm.Model() as model:
         pm.Normal("c", 0, 1, shape=2, transform=pm.distributions.transforms.ordered)
@@ -194,14 +205,18 @@ def test_the_evidence_needs_normalised_priors(case):
 
 
 def test_a_new_prior_may_not_tell_labels_apart():
-    with nef.mixture_model([1, 2, 2, 3, 14, 17, 20], nef.families.Poisson(), 2, 1.0, 6.0):
-        idata = nef.sample(1000, random_seed=1, progressbar=False)
-        others = [pm.Gamma.dist(7, 1), pm.Gamma.dist([6, 7], 1)]
+    """Each component holds one observation, so its mean is known in closed form."""
+    with pm.Model():
+        pm.NormalMixture("y", [0.5, 0.5], pm.Normal("mu", 0, 10, shape=2), 1, observed=[-9, 9])
+        idata = posterior(mu=RNG(0).normal([-9 / 1.01, 9 / 1.01], 1.01**-0.5, (*SIZE, 2)))
+        others = [pm.Normal.dist(0, 5), pm.Normal.dist([0, 1], 10)]
         with pytest.warns(nef.ReweightingWarning, match="tells apart components"):
             result = nef.reweight(idata, {"mu": others})
-        same = nef.reweight(idata, {"mu.mu0": 7})
-    np.testing.assert_allclose(result["estimate"]["mu"][:, 0], same["estimate"]["mu"][:, 0])
-    assert result["estimate"]["mu"][:, 1].isnull().all()
+        one_label = nef.reweight(idata, {"mu.mu[1]": 1})
+    exact = [[-9 / 1.04, np.nan], [9 / 1.04, np.nan]]
+    np.testing.assert_allclose(result["estimate"]["mu"], exact, atol=0.03)
+    assert result["diagnostics"]["log_evidence_ratio"][0].notnull()
+    assert one_label["diagnostics"]["log_evidence_ratio"].isnull()
 
 
 def test_priors_in_place_of_a_model():

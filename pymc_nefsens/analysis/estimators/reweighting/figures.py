@@ -24,6 +24,10 @@ _TAIL_BEYOND = "too much of the tail lies where there are no draws"
 _TAIL_FEW = "too few effective draws lie in the tail"
 
 
+#: The entries of `Figures` for one figure.
+type _Row = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
 class Figure(NamedTuple):
     """A statistic of a posterior. `prob` belongs to a quantile."""
 
@@ -79,7 +83,7 @@ def weighted_figures(
             series = np.where(is_finite[:, None, None] & (weights > 0), series, mean[:, None, None])
             series[~is_finite] = 0
         if (sd := FIGURES["sd"]) in figures:
-            results[sd] = _sd(series, weights, Beyond(gaps, beyond.shares))
+            results[sd] = _sd(series, weights, error, Beyond(gaps, beyond.shares))
         if quantiles := [(figure, figure.prob) for figure in figures if figure.prob is not None]:
             law = _WeightedDraws(series, weights)
             results |= {figure: _quantile(law, prob, beyond) for figure, prob in quantiles}
@@ -89,13 +93,14 @@ def weighted_figures(
     return Figures(np.where(is_given, values, np.nan), np.where(is_given, errors, np.nan), reasons)
 
 
-def _sd(series: np.ndarray, weights: np.ndarray, gaps: Beyond) -> tuple:
+def _sd(series: np.ndarray, weights: np.ndarray, mean_error: np.ndarray, gaps: Beyond) -> _Row:
     # Taking one draw off first makes a constant's sd exactly 0, whatever the rounding of its mean.
     shifted = series - series.reshape(len(series), -1)[:, weights.argmax(), None, None]
     centered = shifted - np.tensordot(shifted, weights)[:, None, None]
     variance, error = weighted_mean(centered**2, weights)
     sd = np.sqrt(variance)
-    error = np.where(sd > 0, error / (2 * sd), 0)
+    # The second term is all that remains for an event of probability 1/2.
+    error = np.where(sd > 0, np.hypot(error, mean_error**2) / (2 * sd), 0)
     added = np.sqrt((1 - gaps.shares.sum()) * variance + gaps.values**2 @ gaps.shares) - sd
     # The sum of a simplex varies by rounding alone.
     varies = sd > 1e-13 * np.abs(series[:, 0, 0])
@@ -131,7 +136,7 @@ class _WeightedDraws:
         return weighted_mean(below + part[:, None, None] * at, self.weights)[1]
 
 
-def _quantile(law: _WeightedDraws, prob: float, beyond: Beyond) -> tuple:
+def _quantile(law: _WeightedDraws, prob: float, beyond: Beyond) -> _Row:
     """Turn the error of the tail's probability into that of the quantile (Woodruff 1952)."""
     value, tail = law.quantile(prob), min(prob, 1 - prob)
     margin = Z_95 * law.error_of_level(prob, value)

@@ -44,6 +44,11 @@ _KINDS = {
     Kind.TRIANGULAR: "rowchol colchol scale_chol",
     Kind.REAL: "NegBinomial.n",
 }
+_CLASS_NAMES = {
+    "InvGamma": "InverseGamma",
+    "NegBinomial": "NegativeBinomial",
+    "WeibullBeta": "Weibull",
+}
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 
 
@@ -74,6 +79,14 @@ def distribution_name(op: Op) -> str:
     if isinstance(op, CustomDistRV | CustomSymbolicDistRV) or library not in ("pymc", "pytensor"):
         return "Custom"
     return type(op).__name__.strip("_").removesuffix("RV")
+
+
+def class_name(op: Op) -> str:
+    """Return the name under which users know a distribution, such as "InverseGamma"."""
+    name = distribution_name(op)
+    if name == "Truncated":
+        return name + class_name(op.base_rv_op)
+    return _CLASS_NAMES.get(name, name)
 
 
 def parameters(op: Op, inputs: list[Variable]) -> dict[int, tuple[str, int]]:
