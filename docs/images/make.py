@@ -2,7 +2,23 @@
 
 from pathlib import Path
 
+import arviz as az
+import numpy as np
+import pymc as pm
+
 import pymc_nefsens as nef
+
+
+def many_effects():
+    """Return the sensitivities of six groups of 50 normal means, from exact draws."""
+    rng, draws = np.random.default_rng(0), {}
+    scales = {"age": 0.5, "school": 1, "region": 2, "year": 4, "dose": 8, "site": 16}
+    with pm.Model():
+        for name, scale in scales.items():
+            y, variance = rng.normal(0, min(scale, 2) * 1.2, 50), 1 / (1 + scale**-2)
+            pm.Normal(f"y_{name}", pm.Normal(name, 0, scale, shape=50), 1, observed=y)
+            draws[name] = rng.normal(variance * y, variance**0.5, (4, 10_000, 50))
+        return nef.sensitivity(az.from_dict({"posterior": draws}))
 
 
 def main() -> None:
@@ -16,7 +32,15 @@ def main() -> None:
     lifetimes = nef.mixture_model(
         fans["hours"], exponential, k=2, m=1, mu0=20_000, censored=fans["censored"]
     )
+    others = {
+        "firm": {"mu.m": 0.5},
+        "large": {"mu.mu0": 10},
+        "even": {"w": pm.Dirichlet.dist([5, 5])},
+    }
     pictures = {
+        "sensitivity_grid": nef.plot_sensitivity(many_effects(), compact=True),
+        "forest": nef.plot_forest(nef.reweight(idata, others, model=model, var_names="mu")),
+        "response_interval": nef.plot_response(idata, "mu[1]", "mu.m", model=model, interval=True),
         "sensitivity": nef.plot_sensitivity(nef.sensitivity(idata, model=model)),
         "response": nef.plot_response(idata, "mu[0]", "mu.mu0", model=model, target=1.8),
         "relabeling": nef.plot_relabeling(raw, model=model),

@@ -149,8 +149,9 @@ def _draw_curves(canvas: Canvas, response: Response, curve: xr.DataArray, target
     x, error = response.values[response.reliable], Z_95 * response.mcse
     # The curve covers only the reliable values.
     mean = curve[:, response.current - response.reliable.start]
-    run = present * np.log(ends / present) if response.is_log else ends - present
-    tangent = mean + mean.copy(data=response.slope) * xr.DataArray(run, dims="point")
+    # On a logarithmic axis the tangent bends.
+    along = np.geomspace(*ends, 50) if response.is_log else ends
+    tangent = mean + mean.copy(data=response.slope) * xr.DataArray(along - present, dims="point")
 
     canvas.draw(
         "curve",
@@ -168,7 +169,7 @@ def _draw_curves(canvas: Canvas, response: Response, curve: xr.DataArray, target
     label = "95% Monte Carlo band"
     canvas.draw("band", "fill_between_y", *band, label=label, color="C0", alpha=0.25)
     canvas.draw(
-        "tangent", "line", ends, tangent, label="tangent", color="B1", linestyle="C1", width=1
+        "tangent", "line", along, tangent, label="tangent", color="B1", linestyle="C1", width=1
     )
     canvas.draw("current", "scatter", present, mean, label="present prior", color="B1", size=8)
     # Grey spans run from the ends of the range to those of the curve, where these differ.

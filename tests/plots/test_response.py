@@ -20,7 +20,7 @@ def test_curve_tangent_and_tipping_point(fit, backend):
     assert near.sum() > 3
     np.testing.assert_allclose(mean[near], 3 / (1 + sigma[near] ** -2), atol=0.05)
     x, y = points(pc, "tangent")
-    np.testing.assert_allclose(np.diff(y) / np.diff(np.log(x)), 1.5, rtol=0.06)
+    np.testing.assert_allclose(np.diff(y) / np.diff(x), 1.5, rtol=0.06)
     np.testing.assert_allclose(points(pc, "current").ravel(), [1, 1.5], atol=0.02)
     np.testing.assert_allclose(
         points(pc, "tipping_point").ravel(), [(2 / 3) ** 0.5, 1.2], atol=0.02

@@ -91,20 +91,20 @@ class NewPrior:
     def replacement(self) -> Replacement:
         """Return what takes the present prior's place in a model that is to be sampled."""
         model, rv = self.model, self.model[self.free]
-        # PyMC's own start would have equal elements, or take no notice of a Potential.
-        start, possible = None, np.isfinite(self.log_density(self._points))
-        is_ordered = any(isinstance(link, Ordered) for link in added_links(model, rv))
-        if (self._scale or is_ordered) and possible.any():
-            start = self._points[self.free][possible.argmax()].astype(rv.dtype)
-        if self._scale is None:
-            usual = usual_transform(self.distribution)
-            transform = refit_transform(model, rv, usual, self._ends, self.is_wider)
-            return Replacement(self.distribution, transform, start)
-        usual = interval_transform(*(end[0] for end in self._free_ends))
+        distribution, potential = self.distribution, None
+        usual = usual_transform(distribution)
+        if self._scale:
+            distribution, potential = pm.Flat.dist(size=self._shape), self._logp
+            usual = interval_transform(*(end[0] for end in self._free_ends))
         transform = refit_transform(model, rv, usual, self._free_ends, self.is_wider)
-        if start is None and transform is not None:
-            start = transform.backward(pt.zeros(self._shape)).astype(rv.dtype)
-        return Replacement(pm.Flat.dist(size=self._shape), transform, start, self._logp)
+        # PyMC's own start would have equal elements, or take no notice of a Potential.
+        start = None
+        if self._scale or any(isinstance(link, Ordered) for link in added_links(model, rv)):
+            if (possible := np.isfinite(self.log_density(self._points))).any():
+                start = self._points[self.free][possible.argmax()].astype(rv.dtype)
+            elif transform is not None:
+                start = transform.backward(-pt.ones(self._shape), *distribution.owner.inputs)
+        return Replacement(distribution, transform, start, potential)
 
     def _error(self, cause: str) -> ValueError:
         prior = describe_distribution(self._given)

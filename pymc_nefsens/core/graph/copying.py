@@ -215,7 +215,9 @@ def _changed_model(
     order = definition_order(model, distributions) if priors else None
     copy = copy_model(model, copier.copies, convert, convert_transform, order)
     for name, prior in priors.items():
-        if prior.start is not None:
+        if isinstance(prior.start, Variable):
+            copy.set_initval(copy[name], copier.expression(prior.start).astype(copy[name].dtype))
+        elif prior.start is not None:
             copy.set_initval(copy[name], prior.start)
         if prior.potential is not None:
             pm.Potential(f"{name}_new_prior__", copier.expression(prior.potential), model=copy)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
@@ -188,6 +189,17 @@ def test_an_ordering_stays_and_gives_no_evidence():
     free = pt.as_tensor(RNG(0).normal(0, 2, (50, 2)))
     values = copy.rvs_to_transforms[copy["c"]].backward(free, *copy["c"].owner.inputs)
     assert (np.diff(np.c_[[-1] * 50, values.eval(mode="FAST_COMPILE"), [2] * 50]) >= 0).all()
+
+
+@pytest.mark.parametrize("name", ["c", "e"])
+def test_a_refit_can_start_where_there_are_no_draws(name):
+    with pm.Model() as model:
+        ordered = pm.distributions.transforms.ordered
+        pm.Deterministic("e", pt.exp(pm.Normal("c", shape=2, transform=ordered, initval=[-1, 1])))
+    idata = posterior(c=np.sort(RNG(0).normal(size=(2, 50, 2))))
+    copy = changed(idata, model, {name: pm.Uniform.dist(100, 130)})
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        assert np.isfinite(list(copy.point_logps().values())).all()
 
 
 @pytest.mark.parametrize("case", ["flat before", "flat after", "potential", "unrelated"])

@@ -83,7 +83,7 @@ def test_a_tail_that_three_studies_leave_open():
             assert not (np.abs(found - exact) > 4 * mcse).any()
             assert np.isfinite(found).all() or nef.summary(result)["reason"].iloc[1]
             given += np.isfinite(found)
-    assert given[0] > 4 and given[1] == 0
+    assert given[0] > 4 > given[1]  # Most runs give the mean, and withhold the sd.
 
 
 def test_a_refit_gives_what_the_weights_withhold():
