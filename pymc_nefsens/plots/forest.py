@@ -11,7 +11,7 @@ from arviz_plots import PlotCollection
 
 from pymc_nefsens.analysis.other_priors.comparison import PRESENT, setting_labels
 from pymc_nefsens.analysis.summary import require_result, summary
-from pymc_nefsens.analysis.verdicts import UNRELIABLE
+from pymc_nefsens.analysis.verdicts import COLORS, UNRELIABLE
 from pymc_nefsens.core.compat.arviz import backend_function
 from pymc_nefsens.core.inputs import whole_number
 from pymc_nefsens.core.names import Filter, VarNames
@@ -24,7 +24,7 @@ _COLORS = {
     "present prior": "#000000",
     "reweighted": "#0072b2",
     "refitted": "#009e73",
-    UNRELIABLE: "#777777",
+    UNRELIABLE: COLORS[UNRELIABLE],
 }
 _MARKERS = ["C0", "C0", "C4", "C3"]  # ArviZ's circle, diamond and cross.
 _LABEL_WIDTH = 45

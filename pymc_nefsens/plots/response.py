@@ -150,7 +150,7 @@ def _draw_curves(canvas: Canvas, response: Response, curve: xr.DataArray, target
     # The curve covers only the reliable values.
     mean = curve[:, response.current - response.reliable.start]
     # On a logarithmic axis the tangent bends.
-    along = np.geomspace(*ends, 50) if response.is_log else ends
+    along = np.geomspace(ends[0], ends[1], 50) if response.is_log else ends
     tangent = mean + mean.copy(data=response.slope) * xr.DataArray(along - present, dims="point")
 
     canvas.draw(

@@ -3,14 +3,14 @@
 import pandas as pd
 import xarray as xr
 
-from pymc_nefsens.analysis.verdicts import ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE
+from pymc_nefsens.analysis.verdicts import COLORS, ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE
 
-# Colours that the colour-blind tell apart, and ArviZ's triangle, diamond, circle and cross.
-_COLORS = {SENSITIVE: "#d55e00", UNDECIDED: "#cc79a7", ROBUST: "#0072b2", UNRELIABLE: "#777777"}
-VERDICT_STYLES: dict = {"color": list(_COLORS.values()), "marker": ["C2", "C4", "C0", "C3"]}
+# ArviZ's triangle, diamond, circle and cross.
+_MARKERS = {SENSITIVE: "C2", UNDECIDED: "C4", ROBUST: "C0", UNRELIABLE: "C3"}
+VERDICT_STYLES: dict = {"color": [COLORS[v] for v in _MARKERS], "marker": list(_MARKERS.values())}
 
 
 def has_verdict(rows: pd.DataFrame) -> xr.DataArray:
     """Return a mask along `verdict` and `row`, under which each row gets its verdict's style."""
-    verdict = xr.DataArray(list(_COLORS), {"verdict": list(_COLORS)})
+    verdict = xr.DataArray(list(_MARKERS), {"verdict": list(_MARKERS)})
     return verdict == xr.DataArray(rows["verdict"].to_numpy(str), dims="row")
