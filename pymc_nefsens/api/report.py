@@ -117,7 +117,7 @@ def report(
     given_steps = perturbation.read_steps(steps)
     draws = prepare(idata, model, coords)
     functions, masks = read_functions(quantities, draws.posterior), {}
-    texts = [] if decision is None else np.array(decision, object).ravel()
+    texts = np.array([] if decision is None else decision, object).ravel()
     decisions = [read_decision(text, draws, functions) for text in texts]
     if decisions:
         var_names = [] if var_names is None else as_names(var_names)

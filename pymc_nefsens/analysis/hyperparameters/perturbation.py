@@ -33,6 +33,7 @@ from pymc_nefsens.analysis.perturbation import (
     Setting,
     describe,
 )
+from pymc_nefsens.core.compat.pymc.signatures import distribution_name
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.cache import per_model
 from pymc_nefsens.core.graph.copying import changed_model
@@ -210,8 +211,7 @@ class HyperparameterPerturbation(Perturbation):
                 new.flat[positions], is_set.flat[positions] = value, True
             if hyperparameter.kind is Kind.SIMPLEX:
                 new = complete_weights(new, is_set, describe(part))
-            if hyperparameter.potential and new < 0:
-                cause = "the weight of a Potential cannot be negative"
+            if cause := _unchecked_violation(hyperparameter, new):
                 raise InvalidSettingError(f"{describe(part)} is not valid: {cause}.")
             changes[hyperparameter] = new
         return changes
@@ -247,6 +247,16 @@ class HyperparameterPerturbation(Perturbation):
             for side, other_kind in ((-1, Kind.UPPER), (1, Kind.LOWER))
             if kind is not other_kind and (side * new > side * old).any()
         ]
+
+
+def _unchecked_violation(hyperparameter: Hyperparameter, number: np.ndarray) -> Reason:
+    """Say why a value is not allowed, where the density would not show it."""
+    if hyperparameter.potential and number < 0:
+        return "the weight of a Potential cannot be negative"
+    names = {(distribution_name(a.node.op), a.name) for a in hyperparameter.arguments}
+    if ("LKJCholeskyCov", "eta") in names and (number <= 0).any():
+        return "eta must be positive"
+    return ""
 
 
 @per_model

@@ -191,12 +191,19 @@ class Watchlist:
         return _centered(records, series).reshape(series.shape)
 
 
+def _is_past(records: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Tell which values, as (figure, draw), lie beyond their figure's cutoff."""
+    is_lower = records["side"] < 0
+    # One comparison serves both sides, since x < c unless x exceeds the number just below c.
+    cutoffs = np.where(is_lower, np.nextafter(records["cutoff"], -np.inf), records["cutoff"])
+    return (values > cutoffs[:, None]) ^ is_lower[:, None]
+
+
 def _centered(records: np.ndarray, series: np.ndarray) -> np.ndarray:
     """Apply each figure's function to its series, and subtract its present mean."""
-    values, side = series.reshape(len(series), -1), records["side"][:, None]
-    with np.errstate(invalid="ignore"):
-        is_past = side * (values - records["cutoff"][:, None]) > 0
-    return np.where((side == 0) | np.isnan(values), values, is_past) - records["mean"][:, None]
+    values = series.reshape(len(series), -1)
+    is_kept = (records["side"] == 0)[:, None] | np.isnan(values)
+    return np.where(is_kept, values, _is_past(records, values)) - records["mean"][:, None]
 
 
 def _new_figures(kind: str, count: int, **fields: np.ndarray | float) -> np.ndarray:
@@ -276,8 +283,7 @@ def _decision_figures(
 def _draws_beyond(figures: np.ndarray, summary: SeriesSummary) -> sparse.csr_array:
     """Mark the draws past the cutoff, in a row for each figure that has one."""
     figures = figures[figures["side"] != 0]
-    values, side = summary.series.reshape(summary.ordered.shape), figures["side"][:, None]
-    is_past = side * values[figures["position"]] > side * figures["cutoff"][:, None]
+    is_past = _is_past(figures, summary.series.reshape(summary.ordered.shape)[figures["position"]])
     rows, columns = np.divmod(np.flatnonzero(is_past), is_past.shape[1])
     starts = np.searchsorted(rows, np.arange(len(figures) + 1))
     ones = np.ones(len(columns), np.float32)
