@@ -101,5 +101,34 @@ def galaxies() -> pd.DataFrame:
     return pd.DataFrame({"velocity": velocities}) / 1000
 
 
+def beta_blockers() -> pd.DataFrame:
+    """Return the deaths in both arms of 22 trials of beta-blockers after a heart attack.
+
+    From Yusuf et al. (1985), Progress in Cardiovascular Diseases 27, 335-371, as in the example
+    "Blocker" of BUGS.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With the columns ``trial``, ``treated`` (0 or 1), ``deaths`` and ``patients``.
+
+    Examples
+    --------
+    >>> beta_blockers().groupby("treated")["deaths"].sum().tolist()
+    [985, 826]
+    """
+    # The control arms come first.
+    deaths = _parse_numbers(
+        "3 14 11 127 27 6 152 48 37 188 52 47 16 45 31 38 12 6 3 40 43 39 "
+        "3 7 5 102 28 4 98 60 25 138 64 45 9 57 25 33 28 8 6 32 27 22"
+    )
+    patients = _parse_numbers(
+        "39 116 93 1520 365 52 939 471 282 1921 583 266 293 883 147 213 122 154 134 218 364 674 "
+        "38 114 69 1533 355 59 945 632 278 1916 873 263 291 858 154 207 251 151 174 209 391 680"
+    )
+    arms = {"trial": 2 * [*range(1, 23)], "treated": 22 * [0] + 22 * [1]}
+    return pd.DataFrame(arms | {"deaths": deaths, "patients": patients}).astype(int)
+
+
 def _parse_numbers(text: str) -> list[float]:
     return [float(word) for word in text.split()]

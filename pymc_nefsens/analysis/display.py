@@ -74,8 +74,9 @@ class AnnotatedFrame(pd.DataFrame):
     def to_latex(self, buf: Any = None, **kwargs: Any) -> str | None:
         """Write every row as it prints, and the notes. Other arguments go to pandas."""
         cells, notes = self._cells_and_notes(len(self))
-        options = {"multirow": False} | kwargs | {"escape": False}
-        table = _escaped(cells, _escape_latex).to_latex(**options)
+        cells = _escaped(cells, _escape_latex)
+        cells = cells.reset_index() if kwargs.pop("index", True) else cells
+        table = cells.to_latex(**kwargs | {"escape": False, "index": False})
         lines = "".join(f"\\par\\noindent {_escape_latex(note)}\n" for note in notes)
         # The notes stay with the table if it floats.
         body, end, rest = table.partition("\\end{table}")
@@ -87,8 +88,7 @@ class AnnotatedFrame(pd.DataFrame):
         """Write every row as it prints, and the notes. Other arguments go to pandas."""
         cells, notes = self._cells_and_notes(len(self))
         cells = _escaped(cells, _escape_markdown)
-        if kwargs.pop("index", True):
-            cells = cells.reset_index()
+        cells = cells.reset_index() if kwargs.pop("index", True) else cells
         table = cells.to_markdown(**{"disable_numparse": True} | kwargs, index=False)
         paragraphs = map(_escape_markdown, filter(None, [*notes, self._closing]))
         return _write("\n\n".join([table, *paragraphs]) + "\n", buf)

@@ -15,10 +15,10 @@ from pymc_nefsens.analysis.summary import count_verdicts
 from pymc_nefsens.core.compat.arviz import backend_function
 from pymc_nefsens.core.inputs import whole_number
 from pymc_nefsens.plots.backends import CHARACTER, LINE, Room, set_ticks
-from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals
+from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals, as_segments
 from pymc_nefsens.plots.wording import count_lines, longest_line
 
-_VISUALS = {"range": ["color"], "moved": [], "value": [], "end_labels": [], "near": []}
+_VISUALS = {"range": ["color"], "moved": ["color"], "value": [], "end_labels": [], "near": []}
 _VERDICTS = [
     verdicts.SENSITIVE,
     verdicts.UNDECIDED,
@@ -98,15 +98,11 @@ def plot_report(
     span = [-0.7, len(rows) - 0.3]
     canvas.draw("near", "vspan", -1, 1, label="near priors", color="B3", alpha=0.15)
     canvas.draw("value", "line", [0, 0], span, label="present value", color="B2", width=1)
-    # A gap after each range lets one line draw them all.
-    segments = by_verdict.pad(end=(0, 1))
-    points = (
-        array.stack(point=("row", "end"), create_index=False)
-        for array in xr.broadcast(segments, y.where(segments.notnull()))
-    )
-    canvas.draw("range", "line", *points, label=lambda sel: sel["verdict"], color="B1", width=4)
-    moved = x.where(rows[["lower_moved", "upper_moved"]].to_numpy(bool))
-    canvas.draw("moved", "scatter", moved, y, label="a result moves", color="B1", size=7)
+    segments = as_segments(by_verdict.isel(end=0), by_verdict.isel(end=1), y)
+    canvas.draw("range", "line", *segments, label=lambda sel: sel["verdict"], color="B1", width=4)
+    has_moved = xr.DataArray(rows[["lower_moved", "upper_moved"]].to_numpy(bool), dims=x.dims)
+    canvas.draw("moved", "scatter", by_verdict.where(has_moved), y, color="B1", size=10)
+    canvas.note("a result moves", diameter=10)
     for row, place, ends in zip(rows.itertuples(), y.values, x.values, strict=True):
         for side, at in zip(("lower", "upper"), ends, strict=True):
             if np.isfinite(at):

@@ -39,22 +39,21 @@ def make_report(
     """Return the result of `nef.report`. `skipped` are the variables that it does not watch."""
     draws = figures.quantities.draws
     rows = {name: COLUMNS | {"value": value} for name, value in perturbation.present.items()}
-    notes, conflicts = [], []
+    notes: list[str] = []
+    checks: dict[str, PriorCheck] = {}
     if fatal := mismatch(draws):
         warnings.warn(f"There are no ranges, because {fatal}.", MismatchWarning, stacklevel=3)
-    else:
-        variables = {name: perturbation.variable(name) for name in rows}
-        checks = check_priors(draws, dict.fromkeys(filter(None, variables.values())))
-        conflicts = [check.element for check in checks.values() if check.is_conflict]
-        for name, variable in variables.items():
-            rows[name] |= _prior_columns(checks[variable]) if variable else {}
     if fatal := fatal or _nothing_to_watch(figures):
         for row in rows.values():
             row |= {"verdict": verdicts.UNRELIABLE, "reason": fatal}
     else:
         trials = Trials(figures, ImportanceSampler(figures.quantities, perturbation), refit)
         judge = _Judge(trials, perturbation)
+        checks = check_priors(draws, filter(None, map(perturbation.variable, rows)))
         for name, row in rows.items():
+            if check := checks.get(perturbation.variable(name) or ""):
+                row |= {"prior_share": check.share, "worth": check.worth}
+                row |= {"conflict": check.conflict, "remark": check.remark}
             row |= judge.columns(name, find_range(trials, perturbation, name, steps))
         notes = _range_notes(rows, trials, perturbation)
 
@@ -69,14 +68,9 @@ def make_report(
     report = Report(table)
     # What can be named, such as an offset's prior, is structure and not a choice.
     not_varied = [name for name, reason in left_out.items() if NAME_IT not in reason]
-    text = describe_report(table, figures, conflicts, not_varied)
+    text = describe_report(table, figures, checks, not_varied)
     report.attrs = {"notes": notes, "text": text, "threshold": figures.threshold}
     return report
-
-
-def _prior_columns(check: PriorCheck) -> dict[str, Any]:
-    columns = {"prior_share": check.share, "worth": check.worth, "conflict": check.conflict}
-    return columns | {"remark": check.remark}
 
 
 def _nothing_to_watch(figures: Watchlist) -> Reason:

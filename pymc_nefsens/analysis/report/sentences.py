@@ -1,12 +1,13 @@
 """What a report found, in sentences that could go into a paper."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.display import format_number
+from pymc_nefsens.analysis.hyperparameters.priors.conflict import PriorCheck
 from pymc_nefsens.analysis.report.ends import MOMENT_MATCHING, REFITS
 from pymc_nefsens.analysis.report.table import format_end
 from pymc_nefsens.analysis.report.watchlist import DECISION, LOWER_END, MEAN, UPPER_END, Watchlist
@@ -22,7 +23,7 @@ _MOST_DESCRIBED = 2
 
 
 def describe_report(
-    table: pd.DataFrame, figures: Watchlist, conflicts: Sequence[str], not_varied: Sequence[str]
+    table: pd.DataFrame, figures: Watchlist, checks: Mapping[str, PriorCheck], not_varied: Sequence[str]
 ) -> str:
     """Say what was done, where the results hold, and which priors conflict with the data."""
     by_verdict = dict(list(table.groupby("verdict")))
@@ -47,10 +48,11 @@ def describe_report(
         sentences.append(f"The draws do not settle the influence of {_listed(open_names)}.")
     if not_varied:
         sentences.append(f"Other numbers, in {_listed(not_varied)}, were not varied.")
-    if conflicts:
+    if conflicts := [check.element for check in checks.values() if check.is_conflict]:
         sentences.append(f"The data conflict with the prior of {_listed(conflicts)}.")
-    elif table["conflict"].notna().any():
-        sentences.append("We found no conflict between a prior and the data.")
+    elif checked := [name for name, check in checks.items() if not pd.isna(check.share)]:
+        which = "any prior" if len(checked) == len(checks) else f"the prior of {_listed(checked, 'or')}"
+        sentences.append(f"We found no conflict between the data and {which}.")
     return " ".join(sentences)
 
 

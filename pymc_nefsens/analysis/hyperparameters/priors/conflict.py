@@ -172,7 +172,10 @@ def _is_too_wide(
         below = special.log_ndtr(scores[1:]) - np.log(stretches[1:, None])
         return (scores[0] == -np.inf) & (below <= below[0] + 0.2).all(0)
 
-    is_log_flat = special.log_ndtr(-scores[2]) > special.log_ndtr(-scores[1]) + np.log(0.7)
+    # Compare the prior's mass within a factor of 2 here, and twenty times further down.
+    nearby = np.resize([1, 2, 0.05, 0.1], len(stretches)).reshape(factors.shape)
+    above = special.ndtr(-scorer(typical | {name: nearby * x})[:, positions])
+    is_log_flat = above[0] - above[1] > 0.3 * (above[2] - above[3])
     is_wide_above = (scores[0] == -np.inf) & is_log_flat
     if Kind.UPPER in edges:
         mirrored = -scorer(typical | {name: 1 - factors * (1 - x)})[:, positions]
