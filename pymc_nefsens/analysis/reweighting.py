@@ -152,6 +152,7 @@ def _to_tree(
         "ess": [r.ess for r in results],
         "log_evidence_ratio": [r.log_mean_ratio[0] for r in results],
         "log_evidence_ratio_mcse": [r.log_mean_ratio[1] for r in results],
+        "moment_matched": [r.is_moment_matched and not r.reason for r in results],
         "refitted": [bool(r.reason and r.figures) for r in results],
         "message": [r.reason for r in results],
     }

@@ -29,6 +29,7 @@ def reweight(
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     quantities: Functions | None = None,
+    moment_match: bool = False,
     refit: bool = False,
     random_seed: int | np.random.Generator | None = None,
     executor: Executor | None = None,
@@ -60,9 +61,12 @@ def reweight(
         In place of `model`, as for `sensitivity`.
     var_names, filter_vars, coords, quantities : optional
         What to estimate, as for `sensitivity`.
+    moment_match : bool, default False
+        Where plain weights fail, move the draws towards the new posterior first. This evaluates
+        the likelihood, but costs far less than a refit.
     refit : bool, default False
-        Where reweighting fails, run `sample` on a copy of the model, and label its draws by the
-        first fit's rule.
+        Where reweighting still fails, run `sample` on a copy of the model, and label its draws by
+        the first fit's rule.
     random_seed : int or Generator, optional
         For the refits.
     executor : concurrent.futures.Executor, optional
@@ -79,8 +83,8 @@ def reweight(
         unreliable, and ``spread_reason`` why only the sd or an end is missing. ``present`` holds
         the same groups under the present prior. ``diagnostics`` has each setting's ``pareto_k``,
         the ``ess`` of its weights, its ``log_evidence_ratio`` to the present prior, whether it was
-        ``refitted`` and a ``message``. ``settings`` has what was set. `summary` prints the result,
-        and `plot_forest` draws it.
+        ``moment_matched`` or ``refitted``, and a ``message``. ``settings`` has what was set.
+        `summary` prints the result, and `plot_forest` draws it.
 
     Notes
     -----
@@ -115,5 +119,5 @@ def reweight(
     selected = Quantities(prepare(idata, model, coords), var_names, filter_vars, coords, quantities)
     perturbation = OtherPriors(selected.draws, changes)
     refitter = Refitter(selected, perturbation, random_seed, executor, sample_kwargs)
-    reweighter = Reweighter(selected, perturbation)
+    reweighter = Reweighter(selected, perturbation, moment_match)
     return estimate_settings(reweighter, changes, refitter.refit if refit else None, names)

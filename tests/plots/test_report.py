@@ -23,7 +23,9 @@ def test_a_range_spans_the_distances_of_its_ends(table, backend):
 def test_ends_are_labeled_and_open_ones_have_no_dot(table):
     changed = table.iloc[:1].assign(value=2.0, lower=1.234, upper=2000.0, upper_moved=False)
     pc = nef.plot_report(changed, backend="none")
-    assert texts(pc, "text") == ["1.23", "≥ 2000"] and points(pc, "moved", verdict="sensitive").shape == (2, 1)
+    assert texts(pc, "text") == ["1.23", "≥ 2000"] and points(
+        pc, "moved", verdict="sensitive"
+    ).shape == (2, 1)
 
 
 def test_odd_names_are_legible_and_the_rest_counted(table):

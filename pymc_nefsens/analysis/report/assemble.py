@@ -62,13 +62,18 @@ def make_report(
     table = table.iloc[np.lexsort([np.fmin(*moves), table["verdict"].map(_ORDER.index)])]
     if skipped:
         notes.append(f"Not watched unless named in var_names: {abridge(skipped, _SHOWN_NAMES)}.")
-    notes += _grouped("Not watched", figures.unwatched) + left_out_notes(left_out)
+    if figures.unwatched:
+        notes.append(f"Not watched: {_first_reason(figures.unwatched)}.")
+    # What can be named, such as an offset's prior, is structure and not a choice.
+    not_varied = {name: reason for name, reason in left_out.items() if NAME_IT not in reason}
+    if optional := [name for name in left_out if name not in not_varied]:
+        names = abridge(optional, _SHOWN_NAMES)
+        notes.append(f"Not varied unless named in hyperparameters: {names}.")
+    notes += left_out_notes(not_varied)
     if draws.caveat:
         notes.append(f"{draws.caveat[0].upper()}{draws.caveat[1:]}.")
     report = Report(table)
-    # What can be named, such as an offset's prior, is structure and not a choice.
-    not_varied = [name for name, reason in left_out.items() if NAME_IT not in reason]
-    text = describe_report(table, figures, checks, not_varied)
+    text = describe_report(table, figures, checks, list(not_varied))
     report.attrs = {"notes": notes, "text": text, "threshold": figures.threshold}
     return report
 
@@ -86,10 +91,6 @@ def _first_reason(reasons: Mapping[str, Reason]) -> Reason:
     first = next(iter(reasons.values()), "")
     labels = [label for label, reason in reasons.items() if reason == first]
     return first and f"for {abridge(labels, _SHOWN_NAMES)}, {first}"
-
-
-def _grouped(heading: str, reasons: Mapping[str, Reason]) -> list[str]:
-    return [f"{heading}: {_first_reason(reasons)}."] if reasons else []
 
 
 class _Judge:

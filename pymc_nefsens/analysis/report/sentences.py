@@ -23,7 +23,10 @@ _MOST_DESCRIBED = 2
 
 
 def describe_report(
-    table: pd.DataFrame, figures: Watchlist, checks: Mapping[str, PriorCheck], not_varied: Sequence[str]
+    table: pd.DataFrame,
+    figures: Watchlist,
+    checks: Mapping[str, PriorCheck],
+    not_varied: Sequence[str],
 ) -> str:
     """Say what was done, where the results hold, and which priors conflict with the data."""
     by_verdict = dict(list(table.groupby("verdict")))
@@ -51,7 +54,9 @@ def describe_report(
     if conflicts := [check.element for check in checks.values() if check.is_conflict]:
         sentences.append(f"The data conflict with the prior of {_listed(conflicts)}.")
     elif checked := [name for name, check in checks.items() if not pd.isna(check.share)]:
-        which = "any prior" if len(checked) == len(checks) else f"the prior of {_listed(checked, 'or')}"
+        which = (
+            "any prior" if len(checked) == len(checks) else f"the prior of {_listed(checked, 'or')}"
+        )
         sentences.append(f"We found no conflict between the data and {which}.")
     return " ".join(sentences)
 

@@ -13,8 +13,8 @@ from pymc_nefsens.analysis.estimators.reweighting.samples import (
     ImportanceSample,
     ImportanceSampler,
     unvisited_reason,
+    weights_reason,
 )
-from pymc_nefsens.analysis.estimators.statistics import clean
 from pymc_nefsens.analysis.perturbation import InvalidSettingError, Setting
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.report.watchlist import DECISION, GUIDE, Sample, Watchlist
@@ -90,6 +90,8 @@ class Trials:
             return Trial(reason="the prior allows no more", is_valid=False, is_refused=True)
         if weighed.reason or not np.isfinite(weighed.log_ratios).any():
             return Trial(reason=weighed.reason or "it rules out every draw", is_refused=True)
+        if reason := self.sampler.distant_modes.reason(weighed.setting, weighed.unmoved_ratios):
+            return Trial(reason=reason, is_refused=True)
         weights = special.softmax(weighed.log_ratios)
         variation = self._size * weights.std()
         if self._size / (1 + variation**2) < min(FEWEST_WEIGHTED_DRAWS, self._size / 2):
@@ -174,12 +176,8 @@ class Trials:
             progress = np.maximum(bias / records["rise"], -bias / records["fall"])
             if (progress[self._is_reliable] > _LARGEST_BIAS).any():
                 return unvisited_reason(unvisited.shares.sum())
-        # The weights follow variables that need not be watched, and may mix worse.
-        if variation * self._largest_noise > 0.5:
-            series = weights.values[None].copy()
-            clean(series)
-            if reason := verdicts.mixing_reasons(series).item():
-                return f"in the weights, {reason}"
+        if variation * self._largest_noise > 0.5 and (reason := weights_reason(weights.values)):
+            return f"in the weights, {reason}"
         return ""
 
     def sample_again(self, setting: Setting) -> Trial:

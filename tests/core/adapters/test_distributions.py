@@ -60,7 +60,7 @@ def test_a_transform():
     assert_derivative(nef.sensitivity(idata, priors={"b": prior}), "b_raw.mu", np.exp(1 / 8))
 
 
-@pytest.mark.parametrize("dims", [()])
+@pytest.mark.parametrize("dims", [(), ("g",)])
 def test_a_censored_prior(dims):
     idata = fit(b=np.random.default_rng(0).normal(1, 2, (*SIZE, *[3] * len(dims))).clip(0))
     prior = Censored(Prior("Normal", mu=1, sigma=2, dims=dims), lower=0)

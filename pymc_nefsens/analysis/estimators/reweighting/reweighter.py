@@ -1,15 +1,14 @@
 """Posterior estimates under other values of a perturbation's parameters, from the draws in hand."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.estimators.columns import Columns
-from pymc_nefsens.analysis.estimators.direct import directly_affected, recompute_deterministics
-from pymc_nefsens.analysis.estimators.importance import UnvisitedPoints, smooth_weights
+from pymc_nefsens.analysis.estimators.importance import UnvisitedPoints
 from pymc_nefsens.analysis.estimators.reweighting.figures import (
     MEAN,
     Beyond,
@@ -17,8 +16,12 @@ from pymc_nefsens.analysis.estimators.reweighting.figures import (
     Figures,
     weighted_figures,
 )
-from pymc_nefsens.analysis.estimators.reweighting.unvisited import UnvisitedMass
-from pymc_nefsens.analysis.estimators.statistics import SeriesSummary, clean
+from pymc_nefsens.analysis.estimators.reweighting.samples import (
+    ImportanceSample,
+    ImportanceSampler,
+    weights_reason,
+)
+from pymc_nefsens.analysis.estimators.statistics import SeriesSummary
 from pymc_nefsens.analysis.mismatch import mismatch
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.analysis.quantities import Quantities
@@ -29,9 +32,6 @@ from pymc_nefsens.core.reasons import Reason, join_reasons
 
 #: By the name of a quantity, an array with an entry for each of its elements.
 type ByQuantity = dict[str, np.ndarray]
-
-#: With more of the new posterior beyond the draws, no estimate is given. Less widens the error.
-_LARGEST_ADDED_SHARE = 0.05
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Estimates:
     ess: float = 0.0
     #: Why reweighting failed. Any figures then come from a refit.
     reason: Reason = ""
+    is_moment_matched: bool = False
     #: The log of the mean importance ratio, and its Monte Carlo error.
     log_mean_ratio: tuple[float, float] = (np.nan, np.nan)
 
@@ -52,9 +53,11 @@ class Estimates:
 class Reweighter:
     """Reweights the draws of some quantities, and keeps what all settings share."""
 
-    def __init__(self, quantities: Quantities, perturbation: Perturbation) -> None:
+    def __init__(
+        self, quantities: Quantities, perturbation: Perturbation, moment_match: bool = False
+    ) -> None:
         self.quantities, self.perturbation, self.draws = quantities, perturbation, quantities.draws
-        self._unvisited = UnvisitedMass(self.draws, perturbation)
+        self.moment_match, self._sampler = moment_match, ImportanceSampler(quantities, perturbation)
 
     @cached_property
     def mismatch(self) -> Reason:
@@ -80,54 +83,36 @@ class Reweighter:
 
     def at(self, setting: Setting, figures: Sequence[Figure] = (MEAN,)) -> Estimates:
         """Return the estimates, or else the reason why these draws cannot give them."""
-        log_ratios, reason = self.perturbation.log_ratio(self.draws, setting)
-        if self.mismatch or reason:
-            return Estimates(reason=self.mismatch or reason)
-        weights = smooth_weights(log_ratios)
-        unvisited = None if weights.reason else self._unvisited.points(setting, log_ratios)
-        share = unvisited.shares.sum() if unvisited else 0.0
-        if reason := weights.reason or self._unvisited_reason(setting, share):
-            return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, reason=reason)
+        sample = self._sampler.weigh(setting)
+        if self.mismatch or sample.reason:
+            return Estimates(reason=self.mismatch or sample.reason)
+        result = self._estimate(sample, figures)
+        if not (result.reason and self.moment_match):
+            return result
+        if reason := self._sampler.matching_reason:
+            return replace(result, reason=f"{result.reason}, and {reason}")
+        self._sampler.matcher.restart()  # So that no setting depends on those before it.
+        return replace(
+            self._estimate(self._sampler.match(setting), figures), is_moment_matched=True
+        )
 
-        recomputed = self._recompute(setting)
+    def _estimate(self, sample: ImportanceSample, figures: Sequence[Figure]) -> Estimates:
+        weights, unvisited, reason = self._sampler.diagnose(sample)
+        if reason:
+            return Estimates(pareto_k=weights.pareto_k, ess=weights.ess, reason=reason)
+        new_tables = self._sampler.new_tables(sample)
+        share = unvisited.shares.sum() if unvisited else 0.0
         # Mass below a hundredth of one draw leaves a mean as it is, though perhaps not an sd.
         if set(figures) == {MEAN} and share * weights.ess <= 0.01:
             unvisited = None
-        tables = self.tables | recomputed
+        tables = self.tables | new_tables
         found = estimate_figures(self.quantities, tables, weights.values, figures, unvisited)
-        # The weights follow variables that need not be among the quantities, and may mix worse.
-        series = weights.values[None].copy()
-        clean(series)
-        weights_reason = verdicts.mixing_reasons(series)
-        reasons = self.element_reasons
-        if recomputed:
-            reasons = reasons | check_tables(self.quantities, recomputed)
-        reasons = {name: join_reasons(reasons[name], weights_reason) for name in reasons}
-        ratio = _log_mean_ratio(log_ratios, share)
+        reasons, of_weights = self.element_reasons, weights_reason(weights.values)
+        if new_tables:
+            reasons = reasons | check_tables(self.quantities, new_tables)
+        reasons = {name: join_reasons(reasons[name], of_weights) for name in reasons}
+        ratio = _log_mean_ratio(sample.log_ratios, share)
         return Estimates(found, reasons, weights.pareto_k, weights.ess, log_mean_ratio=ratio)
-
-    def _unvisited_reason(self, setting: Setting, share: float) -> Reason:
-        """Return a reason if too much of the new posterior lies in tails or modes without draws."""
-        if share > _LARGEST_ADDED_SHARE:
-            return f"as much as {share:.0%} of that posterior may lie where there are no draws"
-        if self.draws.missed_share is not None:
-            share = self.draws.missed_share(self.perturbation.changed_model(setting))
-            # Another mode may lie any distance away, so a share matters unless chance explains it.
-            if share > max(1e-3, 10 / self.draws.size):
-                return f"about {100 * share:.3g}% of that posterior lies in modes with no draws"
-        return ""
-
-    def _recompute(self, setting: Setting) -> dict[str, Columns]:
-        """Return new draws of the quantities that a changed parameter enters directly."""
-        quantities, perturbation = self.quantities, self.perturbation
-        changed = [name for name in setting if setting[name] != perturbation.present[name]]
-        if not (names := directly_affected(quantities, perturbation, changed)):
-            return {}
-        chunks = (
-            (positions, recompute_deterministics(perturbation, chunk, setting))
-            for positions, chunk in quantities.chunks()
-        )
-        return quantities.tabulate(names, chunks)
 
 
 def estimate_figures(

@@ -9,11 +9,14 @@ import numpy as np
 from pymc_nefsens.analysis.estimators.columns import Columns
 from pymc_nefsens.analysis.estimators.direct import directly_affected, recompute_deterministics
 from pymc_nefsens.analysis.estimators.importance import UnvisitedPoints, Weights, smooth_weights
+from pymc_nefsens.analysis.estimators.reweighting.distant_modes import DistantModes
 from pymc_nefsens.analysis.estimators.reweighting.moment_matching import MomentMatcher, MovedDraws
 from pymc_nefsens.analysis.estimators.reweighting.unvisited import UnvisitedMass
 from pymc_nefsens.analysis.estimators.reweighting.widening import Widening
+from pymc_nefsens.analysis.estimators.statistics import clean
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.analysis.quantities import Quantities
+from pymc_nefsens.analysis.verdicts import mixing_reasons
 from pymc_nefsens.core.graph.variables import unknown_variables
 from pymc_nefsens.core.reasons import Reason
 from pymc_nefsens.core.values import Values, count_draws, spaced_positions
@@ -54,6 +57,7 @@ class ImportanceSampler:
     def __init__(self, quantities: Quantities, perturbation: Perturbation) -> None:
         self.quantities, self.perturbation, self.draws = quantities, perturbation, quantities.draws
         self.matcher = MomentMatcher(self.draws, perturbation)
+        self.distant_modes = DistantModes(self.draws, perturbation)
         self._unvisited = UnvisitedMass(self.draws, perturbation)
 
     def weigh(self, setting: Setting, widen: bool = False) -> ImportanceSample:
@@ -99,8 +103,10 @@ class ImportanceSampler:
     def diagnose(self, sample: ImportanceSample) -> Diagnosis:
         """Check the weights, and look for mass in tails or modes without draws."""
         weights = smooth_weights(sample.log_ratios)
-        if weights.reason:
-            return Diagnosis(weights, None, weights.reason)
+        if reason := weights.reason or self.distant_modes.reason(
+            sample.setting, sample.unmoved_ratios
+        ):
+            return Diagnosis(weights, None, reason)
         moved = sample.moved if sample.is_matched else None
         unvisited = self._unvisited.points(sample.setting, sample.unmoved_ratios, moved)
         if unvisited and (share := unvisited.shares.sum()) > _LARGEST_ADDED_SHARE:
@@ -138,6 +144,13 @@ class ImportanceSampler:
             name: Columns.of(self.quantities.at(name, values, positions).reshape(shape))
             for name in self.quantities.names
         }
+
+
+def weights_reason(weights: np.ndarray) -> Reason:
+    """Say why weights mixed badly. They follow variables that need not be among the quantities."""
+    series = weights[None].copy()
+    clean(series)
+    return mixing_reasons(series).item()
 
 
 def unvisited_reason(share: float) -> Reason:

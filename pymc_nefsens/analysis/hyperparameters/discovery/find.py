@@ -168,6 +168,8 @@ def _from_argument(name: str, variable: str, argument: Argument) -> Hyperparamet
     full_ndim = node.default_output().ndim - node.op.ndim_supp + argument.core_ndim
     # A custom log-density need not broadcast, and a matrix per element would cost too much.
     is_broadcast = not (is_custom or argument.kind in MATRICES or argument.given.ndim > full_ndim)
+    # Censoring limits keep the dimensions that they were typed with.
+    is_broadcast &= argument.kind is not Kind.ATOM
     shape = broadcast_shape(argument) if is_broadcast else argument.given.type.shape
     placeholder = _placeholder(name, shape)
     return Hyperparameter(

@@ -122,6 +122,8 @@ NEAR_1, AGAINST_0 = np.exp(0.1 * Z), -np.log(special.ndtr(Z))
         (lambda: as_scale(pm.HalfNormal("x", 1e4)), NEAR_1, False),
         (lambda: as_scale(pm.Uniform("x", 0, 1e4)), AGAINST_0, False),
         (lambda: as_scale(pm.Gamma("x", 1e-4, 1e-4) ** -0.5), NEAR_1, False),
+        (lambda: as_scale(pm.Gamma("x", 1e-3, 1e-3) ** -0.5), 200 * NEAR_1, False),
+        (lambda: as_scale(pm.Gamma("x", 1e-3, 1e-3) ** -0.5), 5000 * NEAR_1, True),
         (lambda: as_scale(pm.InverseGamma("x", 1e-4, 1e-4) ** 0.5), NEAR_1, False),
         (lambda: as_mean(pm.HalfNormal("x", 1e4)), NEAR_1, False),
         (lambda: pm.Bernoulli("y", pm.Beta("x", 1, 1), observed=1), 1 - 1e-4 * NEAR_1, False),

@@ -1,0 +1,92 @@
+"""A prior that contradicts the data can give the posterior a second mode, far from every draw.
+
+Shift a vague prior on the mean of a few groups by many of its own sds, and the weights stay nearly
+equal. Yet the posterior has left: a huge sd between the groups now explains the data better. No
+test of the weights or of a single tail can see this. So such priors are refused, unless the
+posterior is log-concave and has one mode whatever they are.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from pymc_nefsens.analysis.perturbation import Perturbation, Setting
+from pymc_nefsens.core.draws import Draws
+from pymc_nefsens.core.graph.factors import log_factor
+from pymc_nefsens.core.reasons import Reason
+from pymc_nefsens.core.values import Values, spaced_positions, take_draws
+
+#: How much more a prior may favour some other point over the draws than the present one does, on
+#: the log scale. A normal does so at 5.5 sd. Each element of its variable adds 1.
+_LARGEST_PULL = 15
+#: With a larger log ratio of the marginal likelihoods, the pull is not worth computing.
+_SUSPECT_EVIDENCE = -5
+_SHIFTS, _SHRINKAGES = np.geomspace(1, 1e12, 60), np.geomspace(1e-6, 1, 30)
+_CHORDS = 128
+
+
+class DistantModes:
+    """Judges settings by how hard their priors pull away from the draws."""
+
+    def __init__(self, draws: Draws, perturbation: Perturbation) -> None:
+        self.draws, self.perturbation = draws, perturbation
+
+    def reason(self, setting: Setting, log_ratios: np.ndarray) -> Reason:
+        """Return a reason if a setting, with these importance ratios, may have such a mode."""
+        draws = self.draws
+        is_suspect = special.logsumexp(log_ratios) - np.log(draws.size) < _SUSPECT_EVIDENCE
+        if not is_suspect or draws.missed_share is not None:  # Then modes are searched for.
+            return ""
+        start = take_draws(draws.test_points, np.s_[:1])
+        changed = self.perturbation.log_factors(start, setting)
+        for name in filter(changed.__contains__, draws.density.continuous):
+            points, log_volumes = _scan(start, name, draws.test_points[name].std(0))
+            new = self.perturbation.log_factors(points, setting)[name]
+            old = log_factor(draws.model, name, points)
+            pull = _pull(new + log_volumes) - _pull(old + log_volumes)
+            if pull > _LARGEST_PULL + start[name].size and not self._has_one_mode:
+                return "that prior contradicts the data so far that another mode may take over"
+        return ""
+
+    @cached_property
+    def _has_one_mode(self) -> bool:
+        """Tell whether the log-density is concave along long chords in a few variables at a time.
+
+        A single parameter passes too, since `UnvisitedMass` sees the whole of its line.
+        """
+        draws, density = self.draws, self.draws.density
+        if not density.is_computable or density.continuous != draws.free:
+            return False
+        if density.parameter_count == 1:
+            return True
+        rng = np.random.default_rng(0)
+        start = density.unconstrained(draws.at(spaced_positions(draws.size, _CHORDS)))
+        lengths = np.geomspace(3, 300, min(draws.size, _CHORDS))
+        moves = {}
+        for name, x in start.items():
+            scales = lengths * (rng.random(len(x)) < 2 / max(len(start), 3))
+            moves[name] = (scales * (x.std(0) * rng.normal(size=x.shape)).T).T
+        near, middle, far = (
+            density.log_density({name: x + share * moves[name] for name, x in start.items()})
+            for share in (0, 0.5, 1)
+        )
+        is_convex = middle < (near + far) / 2 - 0.01 - 1e-6 * abs(far)
+        return not is_convex.any()
+
+
+def _scan(start: Values, name: str, sd: np.ndarray) -> tuple[Values, np.ndarray]:
+    """Return one draw with a variable shrunk towards 0 or shifted, and the change in log volume.
+
+    The volume keeps a pole at 0, as a vague gamma has, from counting as a pull.
+    """
+    x, column = start[name], (-1, *[1] * sd.ndim)
+    shifts = np.append(-_SHIFTS, _SHIFTS).reshape(column) * sd
+    moved = np.concatenate([x, _SHRINKAGES.reshape(column) * x, x + shifts])
+    log_volumes = np.r_[0, x.size * np.log(_SHRINKAGES), np.zeros(len(shifts))]
+    return take_draws(start, np.zeros(len(moved), int)) | {name: moved}, log_volumes
+
+
+def _pull(log_density: np.ndarray) -> float:
+    """Return how far the highest point of a scan lies above its first."""
+    return float(log_density.max(where=np.isfinite(log_density), initial=-np.inf) - log_density[0])

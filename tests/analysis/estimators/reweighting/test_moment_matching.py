@@ -1,0 +1,84 @@
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import pymc_nefsens as nef
+from tests.analysis.exact_posteriors import posterior, rate_draws, rate_model, rate_posterior
+
+SIZE = (4, 1000)
+
+
+def assert_within_errors(result, name, **exact):
+    for group, truth in exact.items():
+        error = result["mcse" if group == "estimate" else f"{group}_mcse"][name].values
+        assert (np.abs(result[group][name].values - truth) < 4 * error).all(), group
+
+
+def test_distant_gamma_priors_are_reached():
+    settings = {"rate.alpha": [2.5, 200.0, 2.0], "rate.beta": [1.0, 1.0, 300.0]}
+    result = nef.reweight(rate_draws(SIZE), settings, model=rate_model(), moment_match=True)
+    exact = rate_posterior(*map(np.array, settings.values()))
+    assert_within_errors(
+        result, "rate", estimate=exact.mean(), sd=exact.std(), upper=exact.ppf(0.975)
+    )
+    diagnostics = result["diagnostics"]
+    assert diagnostics["moment_matched"].values.tolist() == [False, True, True]
+
+    def log_evidence(alpha, beta):
+        prior = alpha * np.log(beta) - special.gammaln(alpha)
+        return prior + special.gammaln(alpha + 12) - (alpha + 12) * np.log(beta + 3)
+
+    ratios = log_evidence(*map(np.array, settings.values())) - log_evidence(2, 1)
+    np.testing.assert_allclose(diagnostics["log_evidence_ratio"], ratios, atol=0.05)
+
+
+def test_correlated_coefficients_and_their_functions_are_moved():
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(20, 1)) + 0.3 * rng.normal(size=(20, 4))
+    y = design @ [2, -1, 1, 0] + rng.normal(size=20)
+    with pm.Model() as model:
+        b = pm.Normal("b", 0, 5, shape=4)
+        pm.Deterministic("total", b.sum())
+        pm.Normal("y", design @ b, 1, observed=y)
+
+    def exact(sigma):
+        covariance = np.linalg.inv(design.T @ design + np.eye(4) / sigma**2)
+        return stats.multivariate_normal(covariance @ design.T @ y, covariance)
+
+    draws = exact(5).rvs(SIZE, random_state=1)
+    idata, options = posterior(b=draws, total=draws.sum(-1)), {"model": model, "moment_match": True}
+    result = nef.reweight(idata, {"b.sigma": [0.1]}, **options)
+    assert_within_errors(result, "b", estimate=exact(0.1).mean[:, None])
+    assert_within_errors(
+        result, "total", estimate=exact(0.1).mean.sum(), sd=exact(0.1).cov.sum() ** 0.5
+    )
+
+    # The model cannot compute a variable that the user added, so it must not keep its old draws.
+    idata["posterior"]["added"] = idata["posterior"]["total"] * 2
+    for chosen in (
+        {"var_names": "added"},
+        {"var_names": [], "quantities": {"f": lambda p: p["added"] > 0.5 + p["total"]}},
+    ):
+        with pytest.warns(nef.ReweightingWarning, match="cannot compute"):
+            result = nef.reweight(idata, {"b.sigma": [0.1]}, **chosen, **options)
+        assert result["estimate"].to_dataset().to_dataarray().isnull().all()
+
+
+def test_a_plateau_beyond_the_draws_is_not_taken_for_reached():
+    """A smaller rate opens precisions that no draw has, and leaves the weights nearly equal."""
+    y, grid = np.array([0.1, 0.9, -0.4, 0.5]), np.linspace(-8, 40, 20_001)
+    with pm.Model() as model:
+        precision = pm.Gamma("precision", 0.001, 0.001)
+        pm.Normal("y", 0, (1 / precision + 0.16) ** 0.5, observed=y)
+    logs = 0.001 * (grid - np.exp(grid)) + stats.norm.logpdf(
+        y, 0, (np.exp(-grid)[:, None] + 0.16) ** 0.5
+    ).sum(1)
+    rng, messages = np.random.default_rng(0), []
+    for _ in range(6):
+        idata = posterior(precision=np.exp(rng.choice(grid, SIZE, p=special.softmax(logs))))
+        with pytest.warns(nef.ReweightingWarning):
+            result = nef.reweight(idata, {"precision.beta": 1e-8}, model=model, moment_match=True)
+        assert result["estimate"]["precision"].isnull().all()
+        messages.append(result["diagnostics"]["message"].item())
+    assert any("no draws" in message for message in messages)  # Pareto k alone would pass some.
