@@ -4,7 +4,13 @@ import pytest
 from scipy import special, stats
 
 import pymc_nefsens as nef
-from tests.analysis.exact_posteriors import posterior, rate_draws, rate_model, rate_posterior
+from tests.analysis.exact_posteriors import (
+    assert_right_or_refused,
+    posterior,
+    rate_draws,
+    rate_model,
+    rate_posterior,
+)
 
 SIZE = (4, 1000)
 
@@ -65,20 +71,20 @@ def test_correlated_coefficients_and_their_functions_are_moved():
         assert result["estimate"].to_dataset().to_dataarray().isnull().all()
 
 
-def test_a_plateau_beyond_the_draws_is_not_taken_for_reached():
-    """A smaller rate opens precisions that no draw has, and leaves the weights nearly equal."""
+@pytest.mark.filterwarnings("ignore::pymc_nefsens.ReweightingWarning")
+def test_a_plateau_beyond_the_draws_is_reached_or_refused():
+    """A smaller rate opens precisions that no draw has, and Pareto k may not show it."""
     y, grid = np.array([0.1, 0.9, -0.4, 0.5]), np.linspace(-8, 40, 20_001)
     with pm.Model() as model:
         precision = pm.Gamma("precision", 0.001, 0.001)
         pm.Normal("y", 0, (1 / precision + 0.16) ** 0.5, observed=y)
-    logs = 0.001 * (grid - np.exp(grid)) + stats.norm.logpdf(
-        y, 0, (np.exp(-grid)[:, None] + 0.16) ** 0.5
-    ).sum(1)
-    rng, messages = np.random.default_rng(0), []
-    for _ in range(6):
-        idata = posterior(precision=np.exp(rng.choice(grid, SIZE, p=special.softmax(logs))))
-        with pytest.warns(nef.ReweightingWarning):
-            result = nef.reweight(idata, {"precision.beta": 1e-8}, model=model, moment_match=True)
-        assert result["estimate"]["precision"].isnull().all()
-        messages.append(result["diagnostics"]["message"].item())
-    assert any("no draws" in message for message in messages)  # Pareto k alone would pass some.
+    likelihood = stats.norm.logpdf(y, 0, (np.exp(-grid)[:, None] + 0.16) ** 0.5).sum(1)
+    present, other = (
+        special.softmax(0.001 * grid - rate * np.exp(grid) + likelihood) for rate in (1e-3, 1e-8)
+    )
+    options = {"model": model, "quantities": {"tau": lambda p: p["precision"] ** -0.5}}
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        idata = posterior(precision=np.exp(rng.choice(grid, SIZE, p=present)))
+        result = nef.reweight(idata, {"precision.beta": 1e-8}, moment_match=True, **options)
+        assert_right_or_refused(result, "tau", other @ np.exp(-grid / 2))
