@@ -5,6 +5,7 @@ block is what that block prints. Another machine gives other draws for the same 
 
 - a figure with a Monte Carlo error (`1.5 ± 0.1`, or a row of `nef.summary`) may differ by a few
   such errors, and the rows of a summary may come in any order;
+- in a report, which prints no errors, a number may differ by 30%, and any figure may move first;
 - any other decimal may differ by one in its last digit, so round it to what the draws support;
 - words and whole numbers must be the same.
 """
@@ -35,6 +36,7 @@ SUMMARY_ROW = re.compile(rf"^(.*?) +(\S+)((?: +{NUMBER}){{7}}) +([a-z].*)$", re.
 ALLOWED_ERRORS = 6
 # For posterior means, sds and steps, whose Monte Carlo errors a summary does not print.
 ALLOWED_SHARE = 0.03
+ALLOWED_IN_A_REPORT = 0.3
 
 
 class Block(NamedTuple):
@@ -94,8 +96,17 @@ def parse_summary_rows(output):
     return sorted(rows)
 
 
+def parse_report(output):
+    prose = re.sub(r"\((mean|2\.5%|97\.5%)\)", "", output)
+    values = [float(value) for value in re.findall(NUMBER, prose)]
+    figures = [Figure(value, ALLOWED_IN_A_REPORT * abs(value)) for value in values]
+    return re.sub(NUMBER, " # ", prose).split(), figures
+
+
 def parse_output(output):
     """Split printed text into its words and its figures."""
+    if "moves first" in output:
+        return parse_report(output)
     prose = " ".join(SUMMARY_ROW.sub("", output).split())
     words, figures = FIGURE.sub(" # ", prose).split(), []
     for value, error in FIGURE.findall(prose):

@@ -21,6 +21,15 @@ def many_effects():
         return nef.sensitivity(az.from_dict({"posterior": draws}))
 
 
+def eight_schools():
+    """Return the report of the README's first example."""
+    effects, errors = [28, 8, -3, 7, -1, 1, 18, 12], np.array([15, 10, 16, 11, 9, 11, 10, 18])
+    with pm.Model():
+        mu, tau = pm.Normal("mu", 0, 50), pm.HalfCauchy("tau", 10)
+        pm.Normal("y", mu, pm.math.sqrt(tau**2 + errors**2), observed=effects)
+        return nef.report(pm.sample(5000, chains=4, target_accept=0.95, random_seed=1))
+
+
 def main() -> None:
     """Fit the insulating fluid and the generator fans, and save a picture of each plot."""
     exponential = nef.families.Exponential()
@@ -38,6 +47,7 @@ def main() -> None:
         "even": {"w": pm.Dirichlet.dist([5, 5])},
     }
     pictures = {
+        "report": nef.plot_report(eight_schools()),
         "sensitivity_grid": nef.plot_sensitivity(many_effects(), compact=True),
         "forest": nef.plot_forest(nef.reweight(idata, others, model=model, var_names="mu")),
         "response_interval": nef.plot_response(idata, "mu[1]", "mu.m", model=model, interval=True),

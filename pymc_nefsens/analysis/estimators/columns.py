@@ -31,9 +31,14 @@ class Columns:
     def of(cls, array: np.ndarray) -> Self:
         """Return a view of an array of shape (chain, draw, ...)."""
         table = cls(array.shape[0], array.shape[1], 0)  # A width of 0 opens no file.
-        table.width, length = array[0, 0].size, table.length
-        for i, chain in enumerate(array):
-            table._tiles.append((slice(i * length, (i + 1) * length), chain))
+        table.width = array[0, 0].size
+        tiles = (
+            array.reshape(1, table.chains * table.length, table.width)
+            if array.flags.c_contiguous
+            else array
+        )
+        length = tiles.shape[1]
+        table._tiles = [(slice(i * length, (i + 1) * length), t) for i, t in enumerate(tiles)]
         return table
 
     def write(self, positions: slice, values: np.ndarray) -> None:

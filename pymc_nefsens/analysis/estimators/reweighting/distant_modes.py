@@ -9,7 +9,6 @@ posterior is log-concave and has one mode whatever they are.
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.core.draws import Draws
@@ -20,8 +19,8 @@ from pymc_nefsens.core.values import Values, spaced_positions, take_draws
 #: How much more a prior may favour some other point over the draws than the present one does, on
 #: the log scale. A normal does so at 5.5 sd. Each element of its variable adds 1.
 _LARGEST_PULL = 15
-#: With a larger log ratio of the marginal likelihoods, the pull is not worth computing.
-_SUSPECT_EVIDENCE = -5
+#: If the new prior has lost less than this at the draws, its pull is not worth computing.
+_SUSPECT_LOG_RATIO = -5
 _SHIFTS, _SHRINKAGES = np.geomspace(1, 1e12, 60), np.geomspace(1e-6, 1, 30)
 _CHORDS = 128
 
@@ -31,21 +30,24 @@ class DistantModes:
 
     def __init__(self, draws: Draws, perturbation: Perturbation) -> None:
         self.draws, self.perturbation = draws, perturbation
+        self._scans: dict[str, tuple[Values, np.ndarray, float]] = {}
 
     def reason(self, setting: Setting, log_ratios: np.ndarray) -> Reason:
         """Return a reason if a setting, with these importance ratios, may have such a mode."""
         draws = self.draws
-        is_suspect = special.logsumexp(log_ratios) - np.log(draws.size) < _SUSPECT_EVIDENCE
-        if not is_suspect or draws.missed_share is not None:  # Then modes are searched for.
+        # Where modes are searched for, `missed_share` knows better.
+        if np.median(log_ratios) > _SUSPECT_LOG_RATIO or draws.missed_share is not None:
             return ""
-        start = take_draws(draws.test_points, np.s_[:1])
-        changed = self.perturbation.log_factors(start, setting)
-        for name in filter(changed.__contains__, draws.density.continuous):
-            points, log_volumes = _scan(start, name, draws.test_points[name].std(0))
-            new = self.perturbation.log_factors(points, setting)[name]
-            old = log_factor(draws.model, name, points)
-            pull = _pull(new + log_volumes) - _pull(old + log_volumes)
-            if pull > _LARGEST_PULL + start[name].size and not self._has_one_mode:
+        variables = self.perturbation.variables(setting)
+        for name in filter(variables.__contains__, draws.density.continuous):
+            if name not in self._scans:
+                points, log_volumes = _scan(draws.test_points, name)
+                present = _pull(log_factor(draws.model, name, points) + log_volumes)
+                self._scans[name] = points, log_volumes, present
+            points, log_volumes, present = self._scans[name]
+            new = self.perturbation.log_factors(points, setting).get(name)
+            limit = present + _LARGEST_PULL + points[name][0].size
+            if new is not None and _pull(new + log_volumes) > limit and not self._has_one_mode:
                 return "that prior contradicts the data so far that another mode may take over"
         return ""
 
@@ -75,16 +77,17 @@ class DistantModes:
         return not is_convex.any()
 
 
-def _scan(start: Values, name: str, sd: np.ndarray) -> tuple[Values, np.ndarray]:
-    """Return one draw with a variable shrunk towards 0 or shifted, and the change in log volume.
+def _scan(values: Values, name: str) -> tuple[Values, np.ndarray]:
+    """Return a draw with one variable shrunk towards 0 or shifted, and the change in log volume.
 
     The volume keeps a pole at 0, as a vague gamma has, from counting as a pull.
     """
-    x, column = start[name], (-1, *[1] * sd.ndim)
+    x, sd = values[name][:1], values[name].std(0)
+    column = (-1, *[1] * sd.ndim)
     shifts = np.append(-_SHIFTS, _SHIFTS).reshape(column) * sd
     moved = np.concatenate([x, _SHRINKAGES.reshape(column) * x, x + shifts])
     log_volumes = np.r_[0, x.size * np.log(_SHRINKAGES), np.zeros(len(shifts))]
-    return take_draws(start, np.zeros(len(moved), int)) | {name: moved}, log_volumes
+    return take_draws(values, np.zeros(len(moved), int)) | {name: moved}, log_volumes
 
 
 def _pull(log_density: np.ndarray) -> float:
