@@ -62,7 +62,7 @@ class AnnotatedFrame(pd.DataFrame):
 
     def _repr_html_(self) -> str:
         cells, notes = self._cells_and_notes(_SHOWN_ROWS)
-        cells = _escaped(cells, html.escape)
+        cells = _escaped(cells, lambda text: re.sub("(?<=[≤≥]) ", "&nbsp;", html.escape(text)))
         if "verdict" in cells:
             cells["verdict"] = [_BADGES.get(verdict, verdict) for verdict in cells["verdict"]]
         table = cells.to_html(escape=False) if len(self) else ""

@@ -49,7 +49,8 @@ def find_end(
 ) -> End:
     """Search by reweighting, and go on by dearer methods where that fails too early.
 
-    That is at a value which `is_near` the present one, or when a figure is on its way.
+    That is at a value which `is_near` the present one, or when a figure is on its way. Moment
+    matching also has less noise, and is used to place an end that many figures compete for.
     """
     search = _Search(trials, name, axis, side)
     search.run(_Method(REWEIGHTING, trials.glance, 0.03, 30, 14, 2))
@@ -58,13 +59,17 @@ def find_end(
     def is_worthwhile(value: float) -> bool:
         return search.furthest_progress > _WORTH_FOLLOWING or is_near(value)
 
-    can_match = end.reason and not search.was_refused
-    if can_match and is_worthwhile(end.value) and not trials.sampler.matching_reason:
+    last = search.last_trial
+    is_open = end.reason and not last.is_refused and is_worthwhile(end.value)
+    if (
+        is_open or (end.figure is not None and last.is_crowded)
+    ) and not trials.sampler.matching_reason:
         trials.sampler.matcher.restart(None if is_near(end.value) else _WORK_PAST_NEAR)
         matched = search.resume(
             _Method(MOMENT_MATCHING, trials.match, 0.05, 8, 6, 1), is_worthwhile
         )
-        end = matched if matched.value != end.value else end
+        if matched.figure is not None or side * (matched.value - end.value) > 0:
+            end = matched
     if end.reason and trials.refit and is_worthwhile(end.value):
         end = search.resume(_Method(REFITS, trials.sample_again, 0.15, 5, 3, 1), is_worthwhile)
     return end
@@ -115,10 +120,10 @@ class _Search:
         return self.run(method, is_worthwhile=is_worthwhile)
 
     @property
-    def was_refused(self) -> bool:
-        """Whether the search ended at a value that has no weights at all."""
-        _, bad = self._bracket()
-        return bad is not None and self.tried[bad].is_refused
+    def last_trial(self) -> Trial:
+        """The trial that ended the search."""
+        good, bad = self._bracket()
+        return self.tried[good if bad is None else bad]
 
     def _next(
         self,

@@ -28,6 +28,8 @@ type Refit = Callable[[Sequence[Setting]], Iterable[Quantities | Reason]]
 _CANDIDATES = 8
 #: And for this many typical ones, to tell whether noise would hide a move.
 _TYPICAL = 5
+#: The largest of more figures than this, if they are close together, is mostly the luckiest.
+_CROWD = 8
 #: Mass beyond the draws may account for this share of the move that a figure is allowed.
 _LARGEST_BIAS = 0.25
 
@@ -41,6 +43,8 @@ class Trial(NamedTuple):
     moving: np.ndarray = np.zeros(0, int)
     #: Watchlist that the weights act on through too few draws to tell how much, with that reason.
     unsettled: Mapping[int, Reason] = {}
+    #: Whether so many noisy figures are close to the first that its progress is overestimated.
+    is_crowded: bool = False
     #: A measure of how much the posterior has changed at all.
     change: float = 0.0
     #: Why the outcome cannot be relied on.
@@ -101,8 +105,12 @@ class Trials:
         if not sample.tables and variation * self._largest_noise < 0.5:
             trial = Trial(change=variation)
         else:
-            changes = self.figures.changes(sample)
-            trial = self._judge(changes, lambda i: self._errors(sample, i, changes), is_checked)
+            changes, factors = self.figures.changes(sample), self.figures.counted(sample.tables)
+            trial = self._judge(
+                changes / factors,
+                lambda i: self._errors(sample, i, changes) / factors[i],
+                is_checked,
+            )
             trial = trial._replace(change=max(variation, trial.change))
         if is_checked and not trial.reason:
             return trial._replace(reason=self._check(weighed, variation))
@@ -134,11 +142,13 @@ class Trials:
                 unsettled[figure] = (
                     f"too few draws lie where {self.figures.label(figure)} would move"
                 )
-            is_noisy = not self._z * np.median(typical) <= 1
+            noise = self._z * np.median(typical)
+            is_noisy = not noise <= 1
             if is_noisy or self.counts[moving].any() or progress[candidates[-1]] < 1:
                 break
         reason = "Monte Carlo noise could hide a move" if is_noisy else ""
-        return trial._replace(moving=np.array(moving, int), unsettled=unsettled, reason=reason)
+        is_crowded = noise > 0.4 and (progress > 0.6).sum() > _CROWD
+        return Trial(progress, np.array(moving, int), unsettled, is_crowded, trial.change, reason)
 
     def _is_singled_out(
         self, figures: np.ndarray, error: np.ndarray, typical: np.ndarray

@@ -5,7 +5,7 @@ that it can bear. An end of an interval has moved past a cutoff once the share o
 beyond the cutoff has crossed 2.5%. So new weights need no sorting, only two matrix products.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,8 @@ _FIGURE = np.dtype(
         ("sd", float),
         ("fall", float),
         ("rise", float),
+        # The same allowance as a count of the draws gives it, as a multiple of that.
+        ("counted", float),
     ]
 )
 
@@ -152,6 +154,16 @@ class Watchlist:
         """The quantities that have any figure."""
         return [name for name, rows in self._of_quantity.items() if rows.size]
 
+    def counted(self, moved: Iterable[str]) -> np.ndarray:
+        """Return a factor on each allowance, for when the draws of some quantities have moved.
+
+        The very draws that lay between an end and its cutoff then cross it, so their count is exact.
+        """
+        factors = np.ones(len(self.records))
+        for rows in map(self._of_quantity.__getitem__, moved):
+            factors[rows] = self.records["counted"][rows]
+        return factors
+
     def changes(self, sample: Sample) -> np.ndarray:
         """Return how far the mean of each figure's function lies from its present value."""
         changes, weights = np.zeros(len(self.records)), sample.weights.ravel()
@@ -208,7 +220,13 @@ def _centered(records: np.ndarray, series: np.ndarray) -> np.ndarray:
 
 def _new_figures(kind: str, count: int, **fields: np.ndarray | float) -> np.ndarray:
     figures = np.zeros(count, _FIGURE)
-    defaults = {"kind": kind, "position": np.arange(count), "fall": np.inf, "rise": np.inf}
+    defaults = {
+        "kind": kind,
+        "position": np.arange(count),
+        "fall": np.inf,
+        "rise": np.inf,
+        "counted": 1,
+    }
     for field, values in (defaults | fields).items():
         figures[field] = values
     return figures
@@ -237,23 +255,35 @@ def _end_figures(ordered: np.ndarray, allowed: np.ndarray, side: int, outward: i
     size = ordered.shape[1]
     # The draws from the outermost inward. With this sign, the tail is always the upper one.
     tail = side * ordered[:, ::-side]
-    rank = int(_TAIL * size)
-    # Where few draws lie within the allowed move, measure over a longer one and interpolate.
-    further = rank - outward * min(int(np.sqrt(size) / 2), rank // 2)
-    move = np.maximum(allowed, outward * (tail[:, further] - tail[:, rank]))
-    cutoff = tail[:, rank] + outward * move
+    cutoff = tail[:, int(_TAIL * size)] + outward * allowed
     share = (tail > cutoff[:, None]).mean(1)
-    with np.errstate(invalid="ignore"):
-        room = np.maximum(outward * (_TAIL - share), 1 / size) * allowed / move
+    # Few draws lie between the end and the cutoff, and among many elements some would seem to bear
+    # almost nothing. A fitted tail is steadier, and is used as far as those draws agree with it.
+    count = (outward * (_TAIL - share) * size).clip(1)
+    fitted = _fitted_share(tail, outward * allowed)
+    smooth = abs(_TAIL - fitted) * size * (share * size + 10) / (fitted * size + 10)
+    error = 2.5 * np.sqrt(count)
+    room = np.where(smooth > 0, smooth.clip(count - error, count + error), count) / size
     return _new_figures(
         UPPER_END if side > 0 else LOWER_END,
         len(ordered),
         side=side,
         cutoff=side * cutoff,
         mean=share,
+        counted=count / size / room,
         sd=np.sqrt(share * (1 - share)),
         **{"rise" if outward > 0 else "fall": room},
     )
+
+
+def _fitted_share(tail: np.ndarray, move: np.ndarray) -> np.ndarray:
+    """Return the share beyond the moved end, in a generalised Pareto tail through three quantiles."""
+    outer, end, inner = (tail[:, int(_TAIL * factor * tail.shape[1])] for factor in (1 / 4, 1, 4))
+    with np.errstate(all="ignore"):
+        shape = np.log((outer - end) / (end - inner)) / np.log(4)
+        scale = (outer - end) / special.boxcox(4, shape)
+        growth = np.log1p((shape * move / scale).clip(-1)) / shape
+        return (_TAIL * np.exp(-growth)).clip(max=1)
 
 
 def _decision_figures(

@@ -45,7 +45,7 @@ def test_an_end_at_which_nothing_moved_is_marked(table):
 def test_html_marks_verdicts_and_keeps_names_as_text(table):
     page = table._repr_html_()
     assert page.count(">sensitive</span>") == (table["verdict"] == "sensitive").sum()
-    assert "1|$a_&lt;b&gt;.mu" in page and "<b>" not in page
+    assert "1|$a_&lt;b&gt;.mu" in page and "<b>" not in page and "≥&nbsp;100000" in page
 
 
 def test_latex_keeps_digits_footnotes_and_names(table):

@@ -9,6 +9,7 @@ posterior is log-concave and has one mode whatever they are.
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.core.draws import Draws
@@ -38,16 +39,19 @@ class DistantModes:
         # Where modes are searched for, `missed_share` knows better.
         if np.median(log_ratios) > _SUSPECT_LOG_RATIO or draws.missed_share is not None:
             return ""
+        log_evidence = special.logsumexp(log_ratios) - np.log(draws.size)
         variables = self.perturbation.variables(setting)
         for name in filter(variables.__contains__, draws.density.continuous):
             if name not in self._scans:
                 points, log_volumes = _scan(draws.test_points, name)
-                present = _pull(log_factor(draws.model, name, points) + log_volumes)
-                self._scans[name] = points, log_volumes, present
-            points, log_volumes, present = self._scans[name]
-            new = self.perturbation.log_factors(points, setting).get(name)
-            limit = present + _LARGEST_PULL + points[name][0].size
-            if new is not None and _pull(new + log_volumes) > limit and not self._has_one_mode:
+                old_peak = _peak(log_factor(draws.model, name, points) + log_volumes)
+                self._scans[name] = points, log_volumes, old_peak
+            points, log_volumes, old_peak = self._scans[name]
+            if (new := self.perturbation.log_factors(points, setting).get(name)) is None:
+                continue
+            # A prior that is merely wider loses as much at its peak as it does at the draws.
+            pull = _peak(new + log_volumes) - old_peak - log_evidence
+            if pull > _LARGEST_PULL + points[name][0].size and not self._has_one_mode:
                 return "that prior contradicts the data so far that another mode may take over"
         return ""
 
@@ -90,6 +94,5 @@ def _scan(values: Values, name: str) -> tuple[Values, np.ndarray]:
     return take_draws(values, np.zeros(len(moved), int)) | {name: moved}, log_volumes
 
 
-def _pull(log_density: np.ndarray) -> float:
-    """Return how far the highest point of a scan lies above its first."""
-    return float(log_density.max(where=np.isfinite(log_density), initial=-np.inf) - log_density[0])
+def _peak(log_density: np.ndarray) -> float:
+    return float(log_density.max(where=np.isfinite(log_density), initial=-np.inf))

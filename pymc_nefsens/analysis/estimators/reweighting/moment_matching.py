@@ -20,12 +20,14 @@ from pymc_nefsens.core.reasons import Reason
 from pymc_nefsens.core.values import Values
 
 #: The draws stop moving once their weights' effective sample size is this share of their number.
-_GOOD_SHARE = 0.8
+_GOOD_SHARE = 0.9
 #: Weights that keep less than this share are tempered before moments are taken from them.
 _LEAST_SHARE = 0.1
 _MOST_MOVES = 40
 #: A covariance matrix is matched only with this many effective draws for each parameter.
 _DRAWS_PER_PARAMETER = 20
+#: The moved draws are used only with this many.
+_LEAST_DRAWS_PER_PARAMETER = 10
 #: Work is counted as draws times `JointDensity.cost`, of which a core does about 2e8 a second.
 _MOST_WORK = 2e9
 #: A model is too large if that would not pay for this many moves.
@@ -71,6 +73,11 @@ class MomentMatcher:
         if not np.isfinite(self._unmoved.log_density).all():
             return "moment matching needs draws that have not rounded onto the edge of their space"
         return ""
+
+    def overfitting_reason(self, ess: float) -> Reason:
+        """Refuse few effective draws: the map was fitted to them, and their errors ignore that."""
+        least = min(_LEAST_DRAWS_PER_PARAMETER * self.density.parameter_count, self.draws.size / 2)
+        return f"moment matching leaves only {ess:.0f} effective draws" if ess < least else ""
 
     def restart(self, work: float | None = None) -> None:
         """Start again from the original draws, and stop moving them after this much `work`."""
@@ -132,11 +139,9 @@ def _effective_share(log_ratios: np.ndarray) -> float:
 
 def _is_better(new: np.ndarray, old: np.ndarray) -> bool:
     """Tell whether a move brought the draws noticeably closer to the target."""
-    # While a few draws carry all the weight, only the mean log ratio shows progress. It rises as
-    # the Kullback–Leibler divergence from the target falls.
-    if _effective_share(old) < _LEAST_SHARE and new.mean() > old.mean() + 0.05:
-        return True
-    return _effective_share(new) > 1.05 * _effective_share(old)
+    # The mean log ratio rises as the Kullback–Leibler divergence from the target falls. It shows
+    # progress even while a few draws carry all the weight.
+    return new.mean() > old.mean() + 0.05 or _effective_share(new) > 1.05 * _effective_share(old)
 
 
 def _affine_moves(matrix: np.ndarray, log_ratios: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
