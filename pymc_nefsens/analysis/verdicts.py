@@ -15,6 +15,8 @@ from pymc_nefsens.core.reasons import Reason, join_reasons, reasons_where
 ROBUST, SENSITIVE, UNDECIDED, UNRELIABLE = "locally robust", "sensitive", "undecided", "unreliable"
 #: A report's verdict, which holds over a range and not just locally.
 ROBUST_OVER_RANGE = "robust"
+#: In the order of a report's rows.
+REPORT_VERDICTS = [SENSITIVE, UNDECIDED, UNRELIABLE, ROBUST_OVER_RANGE]
 #: Colours that the colour-blind tell apart.
 COLORS = {
     SENSITIVE: "#d55e00",

@@ -112,7 +112,7 @@ def report(
     ('robust', 3)
     """
     idata, model = read_fit(idata, model, priors)
-    Question(threshold=threshold)
+    threshold = Question(threshold=threshold).threshold
     perturbation, left_out = select_to_report(model, hyperparameters)
     given_steps = perturbation.read_steps(steps)
     draws = prepare(idata, model, coords)
@@ -129,9 +129,9 @@ def report(
     selected = Quantities(draws, var_names, filter_vars, coords, functions)
     refitter = Refitter(selected, perturbation, random_seed, None, sample_kwargs)
     # The masks count all elements, and `coords` may have left only one of a mirrored pair.
-    figures = Watchlist(
+    watchlist = Watchlist(
         selected, selected.columns(), {} if selected.coords else masks, decisions, threshold
     )
     skipped = [name for name in masks if name not in selected.names]
-    sample_again = refitter.refit if refit else None
-    return make_report(figures, perturbation, given_steps, left_out, skipped, sample_again)
+    sample_again = refitter.refit if refit and not refitter.reason else None
+    return make_report(watchlist, perturbation, given_steps, left_out, skipped, sample_again)

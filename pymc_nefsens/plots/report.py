@@ -9,8 +9,7 @@ from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from pymc_nefsens.analysis import verdicts
-from pymc_nefsens.analysis.display import format_number
-from pymc_nefsens.analysis.report.table import COLUMNS, end_cell
+from pymc_nefsens.analysis.report.table import COLUMNS, end_cell, value_cell
 from pymc_nefsens.analysis.summary import count_verdicts
 from pymc_nefsens.core.compat.arviz import backend_function
 from pymc_nefsens.core.inputs import whole_number
@@ -19,12 +18,6 @@ from pymc_nefsens.plots.canvas import AesByVisuals, Canvas, Visuals, as_segments
 from pymc_nefsens.plots.wording import count_lines, longest_line
 
 _VISUALS = {"range": ["color"], "moved": ["color"], "value": [], "end_labels": [], "near": []}
-_VERDICTS = [
-    verdicts.SENSITIVE,
-    verdicts.UNDECIDED,
-    verdicts.UNRELIABLE,
-    verdicts.ROBUST_OVER_RANGE,
-]
 #: Priors that are further apart hardly overlap at all, and are drawn at this distance.
 _FARTHEST = 3
 _NAME_WIDTH = 50
@@ -90,8 +83,8 @@ def plot_report(
         title = f"Not shown: {count_verdicts(report['verdict'].iloc[len(rows) :])}"
     height = max(110, len(rows) * (count_lines(*labels) * LINE + 8))
     room = Room(560, height, 1, left=longest_line(*labels) * CHARACTER + 30, legend=190)
-    verdict = xr.DataArray(_VERDICTS, {"verdict": _VERDICTS})
-    colors = [verdicts.COLORS[name] for name in _VERDICTS]
+    verdict = xr.DataArray(verdicts.REPORT_VERDICTS, {"verdict": verdicts.REPORT_VERDICTS})
+    colors = [verdicts.COLORS[name] for name in verdicts.REPORT_VERDICTS]
     by_verdict = x.where(verdict == xr.DataArray(rows["verdict"].to_numpy(str), dims="row"))
     canvas.open(by_verdict, room, overlay="verdict", color=colors)
 
@@ -126,7 +119,7 @@ def plot_report(
 
 
 def _row_label(canvas: Canvas, row: Any) -> str:
-    label = f"{canvas.wording.name(row.Index, _NAME_WIDTH)} = {format_number(row.value, 4)}"
+    label = f"{canvas.wording.name(row.Index, _NAME_WIDTH)} = {value_cell(row)}"
     if np.isnan(row.lower):
         return f"{label} ({row.verdict})"
     return f"{label} (no step)" if np.isnan(row.lower_distance + row.upper_distance) else label

@@ -39,6 +39,7 @@ from pymc_nefsens.core.graph.cache import per_model
 from pymc_nefsens.core.graph.copying import changed_model
 from pymc_nefsens.core.graph.distribution import BOUNDS, Kind
 from pymc_nefsens.core.graph.evaluation import DrawFunction, compile_over_draws
+from pymc_nefsens.core.graph.variables import free_inputs
 from pymc_nefsens.core.names import as_names
 from pymc_nefsens.core.reasons import Reason
 from pymc_nefsens.core.values import Values
@@ -65,8 +66,10 @@ class HyperparameterPerturbation(Perturbation):
 
         It is that of one element, as a step is, and NaN for a number that enters no prior.
         """
-        overlaps = self._overlaps.setdefault(draws, Overlaps(draws, self.catalog))
-        return overlaps.coefficient(self.entries[name], value, self.changed_numbers({name: value}))
+        if draws not in self._overlaps:
+            self._overlaps[draws] = Overlaps(draws, self.catalog)
+        changes = self.changed_numbers({name: value})
+        return self._overlaps[draws].coefficient(self.entries[name], value, changes)
 
     def read_steps(self, steps: Mapping[str, float] | None) -> dict[str, float]:
         """Check a user's `steps=`, and return the step of each entry that it covers."""
@@ -139,22 +142,18 @@ class HyperparameterPerturbation(Perturbation):
 
     def widened_bounds(self, values: Values, setting: Setting) -> list[MovedBound]:
         changes, widened = self.changed_numbers(setting), []
-        if any(
-            is_certain(self.entries[name].hyperparameter, self.present[name]) for name in setting
-        ):
+        entries = [self.entries[name] for name in setting]
+        if any(is_certain(entry.hyperparameter, entry.value) for entry in entries):
             return []
         for factor in self.description.factors_of(changes):
-            if not factor.edges.may_widen.isdisjoint(changes):
+            edges, bounds = factor.edges, self._moved_bounds(factor, values, changes)
+            # The bound of a mixture's component, say, does not end the variable's support.
+            nodes = {argument.node for argument in factor.arguments if argument.kind in BOUNDS}
+            is_own = nodes == {self.model[factor.name].owner}
+            is_stretchable = is_own and len(edges.boundaries) == len(edges.bounds)
+            if not edges.may_widen.isdisjoint(changes) or (bounds and not is_stretchable):
                 return []
-            for bound in self._moved_bounds(factor, values, changes):
-                # The bound of a mixture's component, say, does not end the variable's support.
-                is_own = all(
-                    b.node is self.model[factor.name].owner
-                    for b in factor.arguments
-                    if b.kind in BOUNDS
-                )
-                if not (is_own and len(factor.edges.boundaries) == len(factor.edges.bounds)):
-                    return []
+            for bound in bounds:
                 padding = range(1, values[factor.name].ndim - bound.old.ndim + 1)
                 old, new = (np.expand_dims(end, tuple(padding)) for end in (bound.old, bound.new))
                 widened.append(bound._replace(old=old, new=new))
@@ -243,7 +242,9 @@ class HyperparameterPerturbation(Perturbation):
         ends = function(values, numbers), function(values, {**numbers, **changes})
         return [
             MovedBound(factor.name, side, old, new)
-            for (kind, _), old, new in zip(factor.edges.bounds, *ends, strict=True)
+            for (kind, graph), old, new in zip(factor.edges.bounds, *ends, strict=True)
+            # A fixed bound of the data leaves the support of the parameters as it is.
+            if factor.name in factor.free or kind is Kind.ATOM or free_inputs(self.model, [graph])
             for side, other_kind in ((-1, Kind.UPPER), (1, Kind.LOWER))
             if kind is not other_kind and (side * new > side * old).any()
         ]

@@ -1,6 +1,7 @@
 """Put a report together: a range for each hyperparameter, the checks of the priors, the notes."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,12 +25,11 @@ from pymc_nefsens.analysis.report.watchlist import Watchlist
 from pymc_nefsens.core.graph.variables import unknown_variables
 from pymc_nefsens.core.reasons import Reason, join_reasons
 
-_ORDER = [verdicts.SENSITIVE, verdicts.UNDECIDED, verdicts.UNRELIABLE, verdicts.ROBUST_OVER_RANGE]
 _SHOWN_NAMES = 5
 
 
 def make_report(
-    figures: Watchlist,
+    watchlist: Watchlist,
     perturbation: HyperparameterPerturbation,
     steps: Mapping[str, float],
     left_out: Mapping[str, Reason],
@@ -37,17 +37,17 @@ def make_report(
     refit: Refit | None,
 ) -> Report:
     """Return the result of `nef.report`. `skipped` are the variables that it does not watch."""
-    draws = figures.quantities.draws
+    draws = watchlist.quantities.draws
     rows = {name: COLUMNS | {"value": value} for name, value in perturbation.present.items()}
     notes: list[str] = []
     checks: dict[str, PriorCheck] = {}
     if fatal := mismatch(draws):
         warnings.warn(f"There are no ranges, because {fatal}.", MismatchWarning, stacklevel=3)
-    if fatal := fatal or _nothing_to_watch(figures):
+    if fatal := fatal or _nothing_to_watch(watchlist):
         for row in rows.values():
             row |= {"verdict": verdicts.UNRELIABLE, "reason": fatal}
     else:
-        trials = Trials(figures, ImportanceSampler(figures.quantities, perturbation), refit)
+        trials = Trials(watchlist, ImportanceSampler(watchlist.quantities, perturbation), refit)
         judge = _Judge(trials, perturbation)
         checks = check_priors(draws, filter(None, map(perturbation.variable, rows)))
         for name, row in rows.items():
@@ -59,11 +59,12 @@ def make_report(
 
     table = pd.DataFrame.from_dict(rows, "index").rename_axis("hyperparameter")
     moves = (table[f"{end}_distance"].where(table[f"{end}_moved"]) for end in ("lower", "upper"))
-    table = table.iloc[np.lexsort([np.fmin(*moves), table["verdict"].map(_ORDER.index)])]
+    table = table.iloc[
+        np.lexsort([np.fmin(*moves), table["verdict"].map(verdicts.REPORT_VERDICTS.index)])
+    ]
     if skipped:
         notes.append(f"Not watched unless named in var_names: {abridge(skipped, _SHOWN_NAMES)}.")
-    if figures.unwatched:
-        notes.append(f"Not watched: {_first_reason(figures.unwatched)}.")
+    notes += [f"Not watched: {reason}." for reason in _grouped(watchlist.unwatched)]
     # What can be named, such as an offset's prior, is structure and not a choice.
     not_varied = {name: reason for name, reason in left_out.items() if NAME_IT not in reason}
     if optional := [name for name in left_out if name not in not_varied]:
@@ -73,48 +74,52 @@ def make_report(
     if draws.caveat:
         notes.append(f"{draws.caveat[0].upper()}{draws.caveat[1:]}.")
     report = Report(table)
-    text = describe_report(table, figures, checks, list(not_varied))
-    report.attrs = {"notes": notes, "text": text, "threshold": figures.threshold}
+    text = describe_report(table, watchlist, checks, list(not_varied))
+    report.attrs = {"notes": notes, "text": text, "threshold": watchlist.threshold}
     return report
 
 
-def _nothing_to_watch(figures: Watchlist) -> Reason:
-    if figures.names:
+def _nothing_to_watch(watchlist: Watchlist) -> Reason:
+    if watchlist.names:
         return ""
-    if not figures.unwatched:
+    if not watchlist.unwatched:
         raise ValueError("There is nothing to watch: every selected quantity is a constant.")
-    return _first_reason(figures.unwatched)
+    return _grouped(watchlist.unwatched)[0]
 
 
-def _first_reason(reasons: Mapping[str, Reason]) -> Reason:
-    """Give the first reason, with the elements that it applies to."""
-    first = next(iter(reasons.values()), "")
-    labels = [label for label, reason in reasons.items() if reason == first]
-    return first and f"for {abridge(labels, _SHOWN_NAMES)}, {first}"
+def _grouped(reasons: Mapping[str, Reason]) -> list[Reason]:
+    """Give each reason once, with the elements that it applies to."""
+    labels = defaultdict(list)
+    for label, reason in reasons.items():
+        labels[reason].append(label)
+    return [f"for {abridge(names, _SHOWN_NAMES)}, {reason}" for reason, names in labels.items()]
 
 
 class _Judge:
     """Turns ranges into rows, allowing for whatever makes the draws unreliable."""
 
     def __init__(self, trials: Trials, perturbation: HyperparameterPerturbation) -> None:
-        self.trials, self.figures, self.perturbation = trials, trials.figures, perturbation
+        self.trials, self.watchlist, self.perturbation = trials, trials.watchlist, perturbation
         draws = self.draws = trials.sampler.draws
         self.sampler_reason = verdicts.sampler_reason(draws)
         unvisited = explore_beyond_draws(draws)
         if unvisited and unvisited.shares.sum() > verdicts.LARGEST_UNVISITED_SHARE:
             self.sampler_reason = self.sampler_reason or verdicts.UNVISITED_MASS
-        self.unknown = unknown_variables(draws.model, self.figures.quantities.variables)
-        self.close = trials.close_decisions()
+        self.unknown = unknown_variables(draws.model, self.watchlist.quantities.variables)
+        self.borderline = trials.noise.borderline_decisions()
 
     def columns(self, name: str, found: Range) -> dict[str, Any]:
         (below, above), figure = found.ends, found.first_move[1]
-        quantity = "" if figure is None else self.figures.label(figure)
+        quantity = "" if figure is None else self.watchlist.label(figure)
         verdict, reason = found.judge()
-        if self.close and (verdict != verdicts.SENSITIVE or quantity in self.close):
+        if self.borderline and (verdict != verdicts.SENSITIVE or quantity in self.borderline):
             verdict = verdicts.UNDECIDED
-            reason = f"the level of {self.close[0]} lies within its Monte Carlo error. Draw more"
+            reason = (
+                f"the level of {self.borderline[0]} lies within its Monte Carlo error. Draw more"
+            )
         elif verdict == verdicts.UNDECIDED and reason != verdicts.NO_STEP:
-            can_refit = not self.trials.refit and self.draws.density.is_computable
+            model = self.draws.model
+            can_refit = not self.trials.refit and (model.observed_RVs or model.potentials)
             reason += ". refit=True samples again there" if can_refit else ""
         if doubt := self._why_unreliable(name, quantity if verdict == verdicts.SENSITIVE else None):
             verdict, reason = verdicts.UNRELIABLE, doubt
@@ -122,7 +127,7 @@ class _Judge:
             "lower": below.value,
             "upper": above.value,
             "quantity": quantity,
-            "figure": "" if figure is None else str(self.figures.records["kind"][figure]),
+            "figure": "" if figure is None else str(self.watchlist.records["kind"][figure]),
             "verdict": verdict,
             "reason": reason,
             "lower_moved": below.figure is not None,
@@ -133,19 +138,19 @@ class _Judge:
         }
 
     def _why_unreliable(self, name: str, mover: str | None) -> Reason:
-        """One reliable quantity that moves proves a sensitivity. Other verdicts need them all."""
-        reasons = self.figures.unreliable
+        """Look at the `mover` that shows a sensitivity, or else at every watched quantity."""
+        reasons = self.watchlist.unreliable
         if mover is not None:
             reasons = {mover: reasons[mover]} if mover in reasons else {}
         elif self.perturbation.entered_deterministics(name):
             reasons = dict.fromkeys(self.unknown, verdicts.UNKNOWN_ORIGIN) | reasons
-        return join_reasons(self.sampler_reason, _first_reason(reasons)).item()
+        return join_reasons(self.sampler_reason, *_grouped(reasons)[:1]).item()
 
 
 def _range_notes(
     rows: Mapping[str, Mapping[str, Any]], trials: Trials, perturbation: HyperparameterPerturbation
 ) -> list[str]:
-    figures, notes = trials.figures, []
+    watchlist, notes = trials.watchlist, []
     if not all(row["lower_moved"] and row["upper_moved"] for row in rows.values()):
         notes.append("≤ and ≥ mark the furthest value that was checked: nothing had moved there.")
     if weights := [name for name in rows if perturbation.is_potential_weight(name)]:
@@ -153,10 +158,12 @@ def _range_notes(
             f"Weights that multiply a Potential: {abridge(weights, _SHOWN_NAMES)}. Ignore that of "
             "one which is a likelihood."
         )
-    if figures.without_mean:
-        names = abridge(figures.without_mean, _SHOWN_NAMES)
+    if watchlist.without_mean:
+        names = abridge(watchlist.without_mean, _SHOWN_NAMES)
         notes.append(f"Tails too heavy for a mean, so only the interval is watched: {names}.")
-    if noisy := list(dict.fromkeys(map(figures.label, np.flatnonzero(trials.is_noisy).tolist()))):
+    if noisy := list(
+        dict.fromkeys(map(watchlist.label, np.flatnonzero(trials.noise.is_noisy).tolist()))
+    ):
         notes.append(
             f"So noisy that only a larger move would show: {abridge(noisy, _SHOWN_NAMES)}."
         )

@@ -29,6 +29,8 @@ class Axis:
     step: float = 1.0
     #: Values that must be tried, since the posterior may react only close to them.
     landmarks: Sequence[float] = ()
+    #: Whether only whole numbers differ, as for the bound of a discrete prior.
+    is_whole: bool = False
 
     @classmethod
     def of(cls, perturbation: Perturbation, draws: Draws, name: str) -> Self:
@@ -42,6 +44,9 @@ class Axis:
                 return False
 
         landmarks = _landmarks(perturbation, draws, name)
+        is_discrete = perturbation.variable(name) in draws.density.discrete
+        if is_discrete and present % 1 == 0 and not perturbation.has_derivative(name):
+            return cls(present, LINEAR, max(1.0, abs(present) // 4), landmarks, is_whole=True)
         if present > 0 and not allows(-_JUST_OUTSIDE * present):
             is_probability = present < 1 and not allows(1 + _JUST_OUTSIDE)
             return cls(present, LOGIT if is_probability else LOG, landmarks=landmarks)
@@ -52,7 +57,8 @@ class Axis:
     def value(self, position: float) -> float:
         """Return the parameter's value at a position."""
         if self.scale == LINEAR:
-            return self.present + self.step * position
+            value = self.present + self.step * position
+            return float(round(value)) if self.is_whole else value
         if self.scale == LOG:
             return float(f"{self.present * np.exp(position):.14g}")
         return float(special.expit(special.logit(self.present) + position))

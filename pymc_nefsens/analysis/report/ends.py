@@ -20,6 +20,9 @@ _WORTH_FOLLOWING = 0.1
 _WORK_PAST_NEAR = 1e8
 #: How often the gap is halved to a value that is refused, which costs little to try.
 _CHEAP_HALVINGS = 8
+#: The gap that may be left, as a share of the distance. Where the prior allows no more, the range
+#: counts as complete, so little may be left unchecked.
+_GAP_TO_REFUSED, _GAP_TO_INVALID = 0.3, 0.01
 
 
 class End(NamedTuple):
@@ -33,15 +36,17 @@ class End(NamedTuple):
     reason: Reason = ""
 
 
-class _Method(NamedTuple):
+class Method(NamedTuple):
+    """A way to make trials, and how many of them may be spent."""
+
     name: str
     attempt: Callable[[Setting], Trial]
     #: How close a figure must come to the move that it is allowed, as a share of that.
-    tolerance: float
+    tolerance: float = 0.03
     #: The most trials for going outward, for closing in on a move, and on a failure.
-    rungs: int
-    refinements: int
-    halvings: int
+    rungs: int = 30
+    refinements: int = 14
+    halvings: int = 3
 
 
 def find_end(
@@ -52,68 +57,70 @@ def find_end(
     That is at a value which `is_near` the present one, or when a figure is on its way. Moment
     matching also has less noise, and is used to place an end that many figures compete for.
     """
-    search = _Search(trials, name, axis, side)
-    search.run(_Method(REWEIGHTING, trials.glance, 0.03, 30, 14, 2))
-    end = search.run(_Method(REWEIGHTING, trials.reweight, 0.03, 30, 14, 3), must_check=True)
+    search = Search(name, axis, side, trials.can_end_range)
+    search.run(Method(REWEIGHTING, trials.glance, halvings=2))
+    end = search.run(Method(REWEIGHTING, trials.reweight), must_check=True)
 
     def is_worthwhile(value: float) -> bool:
         return search.furthest_progress > _WORTH_FOLLOWING or is_near(value)
 
     last = search.last_trial
     is_open = end.reason and not last.is_refused and is_worthwhile(end.value)
-    if (
-        is_open or (end.figure is not None and last.is_crowded)
-    ) and not trials.sampler.matching_reason:
+    is_rough = end.figure is not None and last.is_crowded
+    if (is_open or is_rough) and not trials.sampler.matching_reason:
         trials.sampler.matcher.restart(None if is_near(end.value) else _WORK_PAST_NEAR)
-        matched = search.resume(
-            _Method(MOMENT_MATCHING, trials.match, 0.05, 8, 6, 1), is_worthwhile
-        )
+        method = Method(MOMENT_MATCHING, trials.match, 0.05, rungs=8, refinements=6, halvings=1)
+        matched = search.resume(method, is_worthwhile)
         if matched.figure is not None or side * (matched.value - end.value) > 0:
             end = matched
     if end.reason and trials.refit and is_worthwhile(end.value):
-        end = search.resume(_Method(REFITS, trials.sample_again, 0.15, 5, 3, 1), is_worthwhile)
+        method = Method(REFITS, trials.sample_again, 0.15, rungs=5, refinements=3, halvings=1)
+        end = search.resume(method, is_worthwhile)
     return end
 
 
-class _Search:
+class Search:
     """The trials on one side, by their distance from the present value along the axis."""
 
-    def __init__(self, trials: Trials, name: str, axis: Axis, side: int) -> None:
-        self.name, self.axis, self.side, self.counts = name, axis, side, trials.counts
+    def __init__(self, name: str, axis: Axis, side: int, can_end_range: np.ndarray) -> None:
+        self.name, self.axis, self.side, self.can_end_range = name, axis, side, can_end_range
         self.tried = {0.0: Trial()}
+        self._made_by = {0.0: Method(REWEIGHTING, lambda _: Trial())}
         #: A figure that is seen to move at one value counts at all of them.
         self.moving: set[int] = set()
-        self.furthest_progress = self._tolerance = 0.0
+        self.furthest_progress = 0.0
         self._rungs, self._further_rungs = axis.rungs(side)
         self._landmarks = axis.landmark_distances(side)
 
     def run(
         self,
-        method: _Method,
+        method: Method,
         must_check: bool = False,
         is_worthwhile: Callable[[float], bool] = lambda _: True,
     ) -> End:
         """Go outward until a figure moves or a trial fails, and then close in on that point."""
-        self._tolerance, spent = method.tolerance, Counter[str]()
+        spent = Counter[str]()
         while True:
             good, bad = self._bracket()
-            step, distance = self._next(method, good, bad, spent, is_worthwhile)
-            has_crossed = bad is not None and not self._reason(bad)
-            last = bad if bad is not None and has_crossed else good
+            if bad is None:
+                rung = self._next_rung(good) if is_worthwhile(self._value(good)) else None
+                step, distance = ("rung", rung) if rung else ("", good)
+            else:
+                step, distance = self._close_in(method, good, bad, spent)
+            last = good if bad is None or self._reason(bad) else bad
             # An end, or a value to close in on a failure from, must have passed every check.
             if must_check and step != "refinement" and not self.tried[last].is_checked:
                 step, distance = "check", last
-            if not step:
-                return self._end(method, good, bad)
-            spent[step] += 1
-            self.tried[distance] = trial = method.attempt({self.name: self._value(distance)})
-            self.moving.update(trial.moving)
-            if trial.progress is not None:
-                self.furthest_progress = trial.progress[trial.moving].max(
-                    initial=self.furthest_progress
+            if step == "rung" and spent[step] == method.rungs:
+                return self._end(good, None)._replace(
+                    reason=f"the limit on {method.name} is reached"
                 )
+            if not step:
+                return self._end(good, bad)
+            spent[step] += 1
+            self._try(method, distance)
 
-    def resume(self, method: _Method, is_worthwhile: Callable[[float], bool]) -> End:
+    def resume(self, method: Method, is_worthwhile: Callable[[float], bool]) -> End:
         """Go on from the last good value by another method."""
         good, _ = self._bracket()
         self.tried = {distance: trial for distance, trial in self.tried.items() if distance <= good}
@@ -125,52 +132,49 @@ class _Search:
         good, bad = self._bracket()
         return self.tried[good if bad is None else bad]
 
-    def _next(
-        self,
-        method: _Method,
-        good: float,
-        bad: float | None,
-        spent: Counter,
-        is_worthwhile: Callable,
+    def _try(self, method: Method, distance: float) -> None:
+        trial = method.attempt({self.name: self._value(distance)})
+        self.tried[distance], self._made_by[distance] = trial, method
+        self.moving.update(trial.moving)
+        if trial.progress is not None:
+            self.furthest_progress = trial.progress[trial.moving].max(
+                initial=self.furthest_progress
+            )
+
+    def _close_in(
+        self, method: Method, good: float, bad: float, spent: Counter
     ) -> tuple[str, float]:
         """Return the kind of the next step and its distance, or no kind if the search is over."""
-        if bad is None:
-            if spent["rung"] < method.rungs and (rung := self._next_rung(good)):
-                return ("rung", rung) if is_worthwhile(self._value(good)) else ("", 0)
-        elif (
-            self._leader(bad)[0] > 1 + method.tolerance and spent["refinement"] < method.refinements
-        ):
+        if self._has_overshot(bad) and spent["refinement"] < method.refinements:
             return "refinement", self._crossing(good, bad)
-        elif self._reason(bad):
-            trial = self.tried[bad]
-            most = _CHEAP_HALVINGS if trial.is_refused else method.halvings
-            # Next to the end of what the prior allows, no value may be left unchecked.
-            resolution = 0.01 if not trial.is_valid else 0.3 * trial.is_refused
-            if spent["halving"] < most and bad - good > resolution * bad:
-                return "halving", (good + bad) / 2
-        return "", 0
+        trial, most, gap = self.tried[bad], method.halvings, 0.0
+        if trial.is_refused:
+            most, gap = _CHEAP_HALVINGS, _GAP_TO_REFUSED if trial.is_valid else _GAP_TO_INVALID
+        if self._reason(bad) and spent["halving"] < most and bad - good > gap * bad:
+            return "halving", (good + bad) / 2
+        return "", good
 
-    def _end(self, method: _Method, good: float, bad: float | None) -> End:
-        if bad is None or not self.tried[bad].is_valid:
-            return End(self._value(good), method.name)
-        if reason := self._reason(bad):
-            return End(self._value(good), method.name, reason=reason)
-        progress, figure = self._leader(bad)
-        distance = self._crossing(good, bad) if progress > 1 + method.tolerance else bad
-        return End(self._value(distance), method.name, figure)
+    def _end(self, good: float, bad: float | None) -> End:
+        if bad is None or self._reason(bad):
+            reason = self._reason(bad) if bad and self.tried[bad].is_valid else ""
+            return End(self._value(good), self._made_by[good].name, reason=reason)
+        is_between = self._has_overshot(bad) and not self.axis.is_whole
+        value = self._value(self._crossing(good, bad) if is_between else bad)
+        return End(value, self._made_by[bad].name, self._leader(bad)[1])
 
     def _value(self, distance: float) -> float:
         return self.axis.value(self.side * distance)
 
     def _leader(self, distance: float) -> tuple[float, int | None]:
         """Return the progress of the figure that has really moved most, and that figure."""
-        progress, figures = (
-            self.tried[distance].progress,
-            [f for f in self.moving if self.counts[f]],
-        )
+        progress = self.tried[distance].progress
+        figures = [figure for figure in self.moving if self.can_end_range[figure]]
         if progress is None or not figures:
             return 0.0, None
         return max((progress[figure], figure) for figure in figures)
+
+    def _has_overshot(self, distance: float) -> bool:
+        return self._leader(distance)[0] > 1 + self._made_by[distance].tolerance
 
     def _reason(self, distance: float) -> Reason:
         """Return why a trial failed. A figure that is known to move is no longer unsettled."""
@@ -182,7 +186,8 @@ class _Search:
         """Return the last distance at which all is well, and the next one that was tried."""
         good = 0.0
         for distance in sorted(self.tried):
-            if self._reason(distance) or self._leader(distance)[0] > 1 - self._tolerance:
+            has_moved = self._leader(distance)[0] > 1 - self._made_by[distance].tolerance
+            if has_moved or self._reason(distance):
                 return good, distance
             good = distance
         return good, None

@@ -60,13 +60,13 @@ def find_range(
             return 0.0
         if name in steps:
             return abs(value - axis.present) / steps[name]
-        digits = 0.0 if axis.scale == LINEAR else abs(axis.position(value))
+        log_factor = 0.0 if axis.scale == LINEAR else abs(axis.position(value))
         if perturbation.is_potential_weight(name):
-            return digits / np.log(_NEAR_WEIGHT)
+            return log_factor / np.log(_NEAR_WEIGHT)
         with np.errstate(divide="ignore"):
             overlap = np.minimum(perturbation.overlap(draws, name, value), 1)
             by_overlap = np.sqrt(np.log(overlap) / np.log(NEAR_OVERLAP))
-        return float(np.maximum(by_overlap, digits / np.log(_LARGEST_NEAR_FACTOR)))
+        return float(np.maximum(by_overlap, log_factor / np.log(_LARGEST_NEAR_FACTOR)))
 
     below, above = (
         find_end(trials, name, axis, side, lambda v: distance(v) < 1) for side in (-1, 1)

@@ -6,14 +6,19 @@ from typing import Any
 import pandas as pd
 
 from pymc_nefsens.analysis import verdicts
-from pymc_nefsens.analysis.display import format_number
 from pymc_nefsens.analysis.hyperparameters.priors.conflict import PriorCheck
 from pymc_nefsens.analysis.report.ends import MOMENT_MATCHING, REFITS
-from pymc_nefsens.analysis.report.table import format_end
-from pymc_nefsens.analysis.report.watchlist import DECISION, LOWER_END, MEAN, UPPER_END, Watchlist
+from pymc_nefsens.analysis.report.table import format_end, value_cell
+from pymc_nefsens.analysis.report.watchlist import (
+    DECISION,
+    LOWER_END,
+    MEAN_KIND,
+    UPPER_END,
+    Watchlist,
+)
 
 _FIGURES = {
-    MEAN: "the posterior mean of {}",
+    MEAN_KIND: "the posterior mean of {}",
     LOWER_END: "the lower end of the interval for {}",
     UPPER_END: "the upper end of the interval for {}",
     DECISION: "the answer to {}",
@@ -24,7 +29,7 @@ _MOST_DESCRIBED = 2
 
 def describe_report(
     table: pd.DataFrame,
-    figures: Watchlist,
+    watchlist: Watchlist,
     checks: Mapping[str, PriorCheck],
     not_varied: Sequence[str],
 ) -> str:
@@ -32,7 +37,7 @@ def describe_report(
     by_verdict = dict(list(table.groupby("verdict")))
     if by_verdict.keys() == {verdicts.UNRELIABLE}:
         return "These draws support no statement on the sensitivity of the results to the priors."
-    sentences = [_method(table, figures), *_criteria(figures)]
+    sentences = [_method(table, watchlist), *_criteria(watchlist)]
     if (sensitive := by_verdict.get(verdicts.SENSITIVE)) is not None:
         first = next(sensitive.itertuples())
         sentences += [
@@ -54,35 +59,33 @@ def describe_report(
     if conflicts := [check.element for check in checks.values() if check.is_conflict]:
         sentences.append(f"The data conflict with the prior of {_listed(conflicts)}.")
     elif checked := [name for name, check in checks.items() if not pd.isna(check.share)]:
-        which = (
-            "any prior" if len(checked) == len(checks) else f"the prior of {_listed(checked, 'or')}"
-        )
-        sentences.append(f"We found no conflict between the data and {which}.")
+        which = _listed(checked, "or")
+        sentences.append(f"We found no conflict between the data and the prior of {which}.")
     return " ".join(sentences)
 
 
-def _method(table: pd.DataFrame, figures: Watchlist) -> str:
+def _method(table: pd.DataFrame, watchlist: Watchlist) -> str:
     varied = f"{len(table)} hyperparameters, one at a time," if len(table) > 1 else table.index[0]
     further = [method for method in (MOMENT_MATCHING, REFITS) if method in table["method"].values]
-    size = figures.quantities.draws.size
+    size = watchlist.quantities.draws.size
     helped = f", with {' and '.join(further)} where needed" if further else ""
     return f"We varied {varied} by importance sampling from {size:,} posterior draws{helped}."
 
 
-def _criteria(figures: Watchlist) -> list[str]:
+def _criteria(watchlist: Watchlist) -> list[str]:
     """Say what it means that the results hold."""
     sentences, decided = [], []
-    for index in (figures.records["kind"] == DECISION).nonzero()[0]:
-        decided.append(text := figures.label(index))
-        decision, estimate = figures.decisions[text], figures.records["mean"][index]
+    for index in (watchlist.records["kind"] == DECISION).nonzero()[0]:
+        decided.append(text := watchlist.label(index))
+        decision, estimate = watchlist.decisions[text], watchlist.records["mean"][index]
         truth = "true" if (estimate > decision.level) == decision.is_above else "false"
         shown = format_end(estimate, decision.level)
         sentences.append(f"Under our priors, {text} is {truth} (the estimate is {shown}).")
     conditions = ["that stays so"] if decided else []
-    if names := [name for name in figures.names if name not in decided]:
+    if names := [name for name in watchlist.names if name not in decided]:
         conditions.append(
             "no posterior mean, and no end of a central 95% interval, of "
-            f"{_listed(names, last='or')} moves by {figures.threshold:g} posterior standard "
+            f"{_listed(names, last='or')} moves by {watchlist.threshold:g} posterior standard "
             "deviations"
         )
     return [*sentences, f"We say that the results hold while {' and '.join(conditions)}."]
@@ -92,7 +95,7 @@ def _intervals(rows: pd.DataFrame) -> str:
     def interval(row: Any) -> str:
         lower = format_end(row.lower, row.value) + ("" if row.lower_moved else " or less")
         upper = ("" if row.upper_moved else "at least ") + format_end(row.upper, row.value)
-        return f"{row.Index} from {lower} to {upper} (we used {format_number(row.value, 4)})"
+        return f"{row.Index} from {lower} to {upper} (we used {value_cell(row)})"
 
     return _listed(list(map(interval, rows.itertuples())))
 

@@ -12,7 +12,7 @@ from pymc_nefsens.analysis.display import (
     format_number,
     round_to_error,
 )
-from pymc_nefsens.analysis.report.watchlist import LOWER_END, MEAN, UPPER_END
+from pymc_nefsens.analysis.report.watchlist import LOWER_END, MEAN_KIND, UPPER_END
 
 COLUMNS = {
     "value": np.nan,
@@ -43,7 +43,7 @@ class Report(AnnotatedFrame):
         marks: dict[str, str] = {}
         cells = [
             {
-                "value": format_number(row.value, 4),
+                "value": value_cell(row),
                 "lower": end_cell(row, "lower"),
                 "upper": end_cell(row, "upper"),
                 "moves first": _quantity_cell(row.quantity, row.figure),
@@ -75,6 +75,13 @@ def _scientific(number: float) -> str:
     return np.format_float_scientific(number, 11, trim="-", exp_digits=1).replace("e+", "e")
 
 
+def value_cell(row: Any) -> str:
+    """Write a row's value to four digits, or to as many as keep it inside its range."""
+    distances = [abs(end - row.value) for end in (row.lower, row.upper) if abs(end - row.value) > 0]
+    digits = np.log10(abs(row.value) / min(distances)) + 2 if distances and row.value else 0
+    return format_number(row.value, int(np.clip(np.ceil(digits), 4, 12)))
+
+
 def end_cell(row: Any, side: str) -> str:
     """Write the `lower` or `upper` end of a row, with a sign if the range may go on beyond it."""
     end = getattr(row, side)
@@ -83,7 +90,9 @@ def end_cell(row: Any, side: str) -> str:
 
 
 def _quantity_cell(quantity: str, figure: str) -> str:
-    return f"{quantity} ({figure})" if figure in (MEAN, LOWER_END, UPPER_END) else quantity or "-"
+    return (
+        f"{quantity} ({figure})" if figure in (MEAN_KIND, LOWER_END, UPPER_END) else quantity or "-"
+    )
 
 
 def _rounded(number: float) -> str:

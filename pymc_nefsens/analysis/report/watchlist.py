@@ -21,7 +21,7 @@ from pymc_nefsens.core.memory import BLOCK_VALUES
 from pymc_nefsens.core.names import labeled_elements
 from pymc_nefsens.core.reasons import Reason, join_reasons
 
-MEAN, LOWER_END, UPPER_END, DECISION = "mean", "2.5%", "97.5%", "decision"
+MEAN_KIND, LOWER_END, UPPER_END, DECISION = "mean", "2.5%", "97.5%", "decision"
 #: The mean of an event's margin. It ends no range, but shows whether a decision is being pushed.
 GUIDE = "guide"
 
@@ -99,6 +99,8 @@ class Watchlist:
                 parts.append(figures)
         #: One record for each figure.
         self.records = records = np.concatenate(parts)
+        self.allowances = np.minimum(records["fall"], records["rise"])
+        self.can_end_range = records["kind"] != GUIDE
         self._beyond = sparse.vstack(beyond, format="csr")
         self._of_quantity = {
             name: np.flatnonzero(records["quantity"] == i)
@@ -157,14 +159,18 @@ class Watchlist:
     def counted(self, moved: Iterable[str]) -> np.ndarray:
         """Return a factor on each allowance, for when the draws of some quantities have moved.
 
-        The very draws that lay between an end and its cutoff then cross it, so their count is exact.
+        The very draws that lay between an end and its cutoff then cross it, so their count holds.
         """
         factors = np.ones(len(self.records))
         for rows in map(self._of_quantity.__getitem__, moved):
             factors[rows] = self.records["counted"][rows]
         return factors
 
-    def changes(self, sample: Sample) -> np.ndarray:
+    def progress(self, changes: np.ndarray) -> np.ndarray:
+        """Return changes as shares of what each figure is allowed in that direction."""
+        return np.maximum(changes / self.records["rise"], -changes / self.records["fall"])
+
+    def changes(self, sample: Sample, skip_missing: bool = False) -> np.ndarray:
         """Return how far the mean of each figure's function lies from its present value."""
         changes, weights = np.zeros(len(self.records)), sample.weights.ravel()
         if old := [name for name in self.names if name not in sample.tables]:
@@ -176,7 +182,10 @@ class Watchlist:
         for name, table in sample.tables.items():
             for rows, values in self._blocks(name, table):
                 # A draw that the new prior rules out may have no value under it.
-                changes[rows] = np.where(weights > 0, values, 0) @ weights
+                changes[rows] = (
+                    np.where(np.isfinite(values) if skip_missing else weights > 0, values, 0)
+                    @ weights
+                )
         return changes
 
     def _blocks(self, name: str, table: Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -247,7 +256,7 @@ def _mean_figures(
         )
         for move in (-threshold, threshold)
     )
-    return _new_figures(MEAN, len(ordered), mean=ordered.mean(1), sd=sd, fall=fall, rise=rise)
+    return _new_figures(MEAN_KIND, len(ordered), mean=ordered.mean(1), sd=sd, fall=fall, rise=rise)
 
 
 def _end_figures(ordered: np.ndarray, allowed: np.ndarray, side: int, outward: int) -> np.ndarray:
@@ -277,7 +286,7 @@ def _end_figures(ordered: np.ndarray, allowed: np.ndarray, side: int, outward: i
 
 
 def _fitted_share(tail: np.ndarray, move: np.ndarray) -> np.ndarray:
-    """Return the share beyond the moved end, in a generalised Pareto tail through three quantiles."""
+    """Return the share beyond the moved end, in a Pareto tail through three quantiles."""
     outer, end, inner = (tail[:, int(_TAIL * factor * tail.shape[1])] for factor in (1 / 4, 1, 4))
     with np.errstate(all="ignore"):
         shape = np.log((outer - end) / (end - inner)) / np.log(4)

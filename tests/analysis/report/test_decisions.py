@@ -30,6 +30,14 @@ def test_a_false_decision_has_a_range_too():
     assert row["verdict"] == "sensitive" and "is false" in table.attrs["text"]
 
 
+def test_a_list_of_decisions_holds_until_the_first_flips():
+    idata, model = NormalMean(2, 1).fit()
+    table = nef.report(idata, model=model, decision=["E(d) > 0.5", "E(d) < 1.2", "P(d > -9) > 0.5"])
+    row = table.loc["d.mu"]
+    np.testing.assert_allclose(row[["lower", "upper"]].astype(float), [-1, 0.4], atol=0.05)
+    assert row["quantity"] == "E(d) < 1.2"
+
+
 def test_a_decision_on_a_mean():
     idata, model = NormalMean(2, 1).fit()
     row = nef.report(idata, model=model, decision="E(d) > 0.5").loc["d.mu"]

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -83,6 +85,108 @@ def test_a_bound_is_moved_both_ways(upper, verdict):
     assert row["upper_moved"] == (verdict == "sensitive")
 
 
+def test_a_bound_that_many_elements_share_is_moved_outward():
+    y = np.array([0.5, 2.0, 3.0])
+
+    def move(bound):
+        likelihoods = [partial(stats.norm.logpdf, loc=center) for center in y]
+        return max(largest_move(bounded(4, f), bounded(bound, f)) for f in likelihoods)
+
+    with pm.Model() as model:
+        pm.Normal("y", pm.Uniform("d", 0, 4, shape=3), 1, observed=y)
+    columns = [bounded(4, partial(stats.norm.logpdf, loc=c)).rvs(seed=i) for i, c in enumerate(y)]
+    row = nef.report(posterior(d=np.stack(columns, -1)), model=model).loc["d.upper"]
+    assert_ends(row, move)
+    assert row["lower_moved"] and row["upper_moved"] and row["quantity"] == "d[2]"
+
+
+def test_both_bounds_of_a_mean_with_unknown_sd():
+    y = np.random.default_rng(0).normal(3, 1, 30)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Uniform("d", -10, 10), pm.math.exp(pm.Flat("log_sd")), observed=y)
+    marginal, rng = stats.t(29, y.mean(), stats.sem(y)), np.random.default_rng(1)
+    d = marginal.rvs(SIZE, random_state=rng)
+    log_sd = np.log(30 * (y.var() + (d - y.mean()) ** 2) / rng.chisquare(30, SIZE)) / 2
+    table = nef.report(posterior(d=d, log_sd=log_sd), model=model, var_names="d")
+    present = bounded(10, marginal.logpdf, lower=-10)
+    assert_ends(
+        table.loc["d.upper"],
+        lambda b: largest_move(present, bounded(min(b, 10), marginal.logpdf, -10)),
+    )
+    assert_ends(
+        table.loc["d.lower"],
+        lambda b: largest_move(present, bounded(10, marginal.logpdf, max(b, -10))),
+    )
+    assert table.loc["d.upper", "lower_moved"] and table.loc["d.lower", "upper_moved"]
+    assert set(table["verdict"]) == {"robust"}
+
+
+def test_the_bound_of_a_discrete_prior_ends_at_whole_numbers():
+    with pm.Model() as model:
+        pm.Normal("y", pm.DiscreteUniform("k", 0, 10), 2, observed=9)
+    mass = stats.norm.pdf(9, np.arange(11), 2)
+    draws = np.random.default_rng(0).choice(11, SIZE, p=mass / mass.sum())
+    row = nef.report(posterior(k=draws), model=model).loc["k.upper"]
+    assert row[["lower", "upper", "lower_moved", "upper_moved"]].tolist() == [9, 10, True, False]
+
+
+def test_a_truncation_of_the_data_moves_both_ways():
+    y, grid = np.array([0.5, 1, 2.0]), np.linspace(-6, 6, 20_001)
+
+    def exact(lower):
+        likelihood = stats.norm.logpdf(y[:, None], grid).sum(0) - 3 * stats.norm.logsf(lower, grid)
+        return OnGrid(grid, stats.norm.logpdf(grid) + likelihood)
+
+    with pm.Model() as model:
+        pm.TruncatedNormal("y", pm.Normal("d", 0, 1), 1, lower=pm.Data("cut", 0.0), observed=y)
+    row = nef.report(posterior(d=exact(0).rvs()), model=model, hyperparameters="cut").loc["cut"]
+    assert_ends(row, lambda lower: largest_move(exact(0), exact(lower)))
+    assert row["lower_moved"] and row["upper_moved"]
+
+
+def test_the_weight_of_a_robust_mixture_prior():
+    grid = np.linspace(-10, 10, 20_001)
+
+    def exact(weight):
+        prior = weight * stats.norm.pdf(grid, 0, 0.3) + (1 - weight) * stats.norm.pdf(grid, 0, 5)
+        return OnGrid(grid, np.log(prior) + stats.norm.logpdf(2.5, grid))
+
+    with pm.Model() as model:
+        parts = pm.Normal.dist(0, [0.3, 5])
+        pm.Normal("y", pm.Mixture("d", [0.95, 0.05], parts), 1, observed=2.5)
+    row = nef.report(posterior(d=exact(0.95).rvs()), model=model, hyperparameters="d.w[0]").iloc[0]
+    assert_ends(row, lambda weight: largest_move(exact(0.95), exact(weight)))
+    assert row["lower_moved"] and row["upper_moved"] and row["upper"] < 1
+
+
+def test_a_rate_that_must_grow_thousands_of_times_is_robust():
+    """Gamma(0.001, 0.001) overlaps almost wholly with a gamma of any other rate."""
+    y = np.random.default_rng(0).normal(0, 5, 50)
+    with pm.Model() as model:
+        pm.Normal("y", 0, tau=pm.Gamma("precision", 0.001, 0.001), observed=y)
+
+    def exact(rate):
+        return stats.gamma(25.001, scale=1 / (rate + y @ y / 2))
+
+    idata = posterior(precision=exact(0.001).rvs(SIZE, random_state=0))
+    row = nef.report(idata, model=model).loc["precision.beta"]
+    assert_ends(row, lambda rate: largest_move(exact(0.001), exact(rate)))
+    assert row["upper_moved"] and row["verdict"] == "robust"
+
+
+def test_a_refit_that_cannot_start_ends_the_search(monkeypatch):
+    def fail(**_):
+        raise RuntimeError("All initialization points failed")
+
+    monkeypatch.setattr("pymc_nefsens.sampling.sample.sample", fail)
+    with pm.Model() as model:
+        pm.Normal("y", pm.DiscreteUniform("k", 0, 1000), 1000, observed=0)
+    mass = stats.norm.pdf(0, np.arange(1001), 1000)
+    idata = posterior(k=np.random.default_rng(0).choice(1001, SIZE, p=mass / mass.sum()))
+    row = nef.report(idata, model=model, refit=True, hyperparameters="k.upper").iloc[0]
+    assert row["upper"] == 1000 and row["lower_moved"] and row["method"] == "reweighting"
+
+
 def test_a_mode_beyond_a_bound_is_not_passed_over():
     """No draw comes near the bound, but the likelihood has a mirror image beyond it."""
     with pm.Model() as model:
@@ -95,7 +199,8 @@ def test_a_mode_beyond_a_bound_is_not_passed_over():
 
 def test_a_bound_without_a_likelihood_is_left_open():
     draws = posterior(d=stats.norm(3, 0.1).rvs(SIZE, random_state=0))
-    table = nef.report(draws, priors={"d": pm.Uniform.dist(1, 10)})
+    table = nef.report(draws, priors={"d": pm.Uniform.dist(1, 10)}, refit=True)
+    assert "refits" not in table.attrs["text"]
     assert table.loc["d.upper", "upper"] == 10 and table.loc["d.upper", "verdict"] == "undecided"
     assert "refit=True" not in table.loc["d.upper", "reason"]
 
@@ -153,6 +258,17 @@ def test_noise_among_many_quantities_ends_no_range():
     assert not (row["lower_moved"] or row["upper_moved"])
 
 
+def test_many_elements_that_move_alike_do_not_end_the_range_early():
+    case, ends = NormalMean(0, 4), []
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("d", 0, 4, shape=50), 1, observed=np.zeros(50))
+    for seed in range(3):
+        idata = posterior(d=case.posterior().rvs((4, 1000, 50), random_state=seed))
+        row = nef.report(idata, model=model, hyperparameters="d.mu").iloc[0]
+        ends += [row["lower"], row["upper"]]
+    np.testing.assert_allclose([case.move(mu=end) for end in ends], 0.2, atol=0.05)
+
+
 def test_moment_matching_reaches_a_scale_that_many_elements_share():
     """Plain weights fail long before the one element that is watched has moved."""
     y = np.append(4.0, np.random.default_rng(0).normal(0, 3, 149))
@@ -184,7 +300,7 @@ def test_a_region_that_a_vague_gamma_opens_is_not_claimed():
     idata = posterior(tau=draws, precision=draws**-2)
     row = nef.report(idata, model=model, var_names="tau").loc["precision.beta"]
     assert largest_move(exact(0.001), exact(1e-8)) > 0.4
-    assert largest_move(exact(0.001), exact(row["lower"])) < 0.25
+    assert row["lower"] < 0.0005 and largest_move(exact(0.001), exact(row["lower"])) < 0.25
     assert row["verdict"] != "robust"
 
 
@@ -242,7 +358,7 @@ def test_refits_go_where_draws_cannot_be_moved():
     assert refitted["method"] == "refits" and refitted["lower"] < without["lower"]
     old, new = (fit(m, 50_000)[0]["posterior"]["w"][..., 0] for m in (0.05, refitted["lower"]))
     move = np.abs(np.subtract(*(np.quantile(w, [0.025, 0.975]) for w in (old, new)))).max()
-    assert move / old.std() < 0.26
+    assert refitted["lower_moved"] and move / old.std() == pytest.approx(0.2, abs=0.06)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import io
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pymc as pm
 import pytest
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.report.table import format_end
+from pymc_nefsens.analysis.report.table import format_end, value_cell
 from tests.analysis.exact_posteriors import posterior
 
 NAME = "1|$a_<b>"
@@ -34,6 +35,24 @@ def test_the_prior_is_compared_with_the_data(table):
     exact = [1 / 31, 1, 5 / (1 + 1 / 30) ** 0.5]
     np.testing.assert_allclose(row[["prior_share", "worth", "conflict"]].astype(float), exact, 0.05)
     assert f"The data conflict with the prior of {NAME}." in table.attrs["text"]
+
+
+def test_only_the_priors_that_were_checked_are_cleared():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", 0, 1), 1, observed=np.full(30, 5.0))
+        pm.Normal("x", pm.Normal("b", 0, 1), 1, observed=0)
+    rng, size = np.random.default_rng(0), (4, 500)
+    idata = posterior(a=rng.normal(150 / 31, 31**-0.5, size), b=rng.normal(0, 0.5**0.5, size))
+    quantities = {"log": lambda p: np.log(p["b"].where(p["b"] > 0)), "rare": lambda p: p["b"] > 2.2}
+    table = nef.report(idata, model=model, hyperparameters="b.mu", quantities=quantities)
+    assert table.attrs["text"].endswith("no conflict between the data and the prior of b.")
+    unwatched = [note for note in table.attrs["notes"] if note.startswith("Not watched")]
+    assert [note.split()[3] for note in unwatched] == ["log,", "rare,"]
+
+
+def test_a_value_prints_inside_its_range():
+    assert value_cell(SimpleNamespace(value=12345.6, lower=12345.37, upper=12345.88)) == "12345.6"
+    assert value_cell(SimpleNamespace(value=2.692582, lower=0.75, upper=np.nan)) == "2.693"
 
 
 def test_an_end_at_which_nothing_moved_is_marked(table):

@@ -3,7 +3,7 @@
 Shift a vague prior on the mean of a few groups by many of its own sds, and the weights stay nearly
 equal. Yet the posterior has left: a huge sd between the groups now explains the data better. No
 test of the weights or of a single tail can see this. So such priors are refused, unless the
-posterior is log-concave and has one mode whatever they are.
+new posterior is log-concave, and so has one mode.
 """
 
 from functools import cached_property
@@ -13,6 +13,7 @@ from scipy import special
 
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.core.draws import Draws
+from pymc_nefsens.core.graph.density import sum_factors
 from pymc_nefsens.core.graph.factors import log_factor
 from pymc_nefsens.core.reasons import Reason
 from pymc_nefsens.core.values import Values, spaced_positions, take_draws
@@ -36,8 +37,8 @@ class DistantModes:
     def reason(self, setting: Setting, log_ratios: np.ndarray) -> Reason:
         """Return a reason if a setting, with these importance ratios, may have such a mode."""
         draws = self.draws
-        # Where modes are searched for, `missed_share` knows better.
-        if np.median(log_ratios) > _SUSPECT_LOG_RATIO or draws.missed_share is not None:
+        is_suspect = np.median(log_ratios) < _SUSPECT_LOG_RATIO and np.isfinite(log_ratios).any()
+        if not is_suspect or draws.missed_share is not None:  # That searches for modes.
             return ""
         log_evidence = special.logsumexp(log_ratios) - np.log(draws.size)
         variables = self.perturbation.variables(setting)
@@ -51,34 +52,36 @@ class DistantModes:
                 continue
             # A prior that is merely wider loses as much at its peak as it does at the draws.
             pull = _peak(new + log_volumes) - old_peak - log_evidence
-            if pull > _LARGEST_PULL + points[name][0].size and not self._has_one_mode:
+            if pull > _LARGEST_PULL + points[name][0].size and not self._has_one_mode(setting):
                 return "that prior contradicts the data so far that another mode may take over"
         return ""
 
-    @cached_property
-    def _has_one_mode(self) -> bool:
-        """Tell whether the log-density is concave along long chords in a few variables at a time.
+    def _has_one_mode(self, setting: Setting) -> bool:
+        """Tell whether the new log-density is concave along some long chords.
 
         A single parameter passes too, since `UnvisitedMass` sees the whole of its line.
         """
-        draws, density = self.draws, self.draws.density
-        if not density.is_computable or density.continuous != draws.free:
+        density = self.draws.density
+        if not density.is_computable or density.continuous != self.draws.free:
             return False
         if density.parameter_count == 1:
             return True
-        rng = np.random.default_rng(0)
+        values, factors, log_jacobian = self._chords
+        factors = factors | self.perturbation.log_factors(values, setting)
+        near, middle, far = sum_factors(factors, log_jacobian).reshape(3, -1)
+        return not (middle < (near + far) / 2 - 0.01 - 1e-6 * abs(far)).any()
+
+    @cached_property
+    def _chords(self) -> tuple[Values, dict[str, np.ndarray], np.ndarray]:
+        """The starts, middles and ends of chords from some draws, each in a few variables."""
+        draws, density, rng = self.draws, self.draws.density, np.random.default_rng(0)
         start = density.unconstrained(draws.at(spaced_positions(draws.size, _CHORDS)))
-        lengths = np.geomspace(3, 300, min(draws.size, _CHORDS))
-        moves = {}
+        lengths, points = np.geomspace(3, 300, min(draws.size, _CHORDS)), {}
         for name, x in start.items():
             scales = lengths * (rng.random(len(x)) < 2 / max(len(start), 3))
-            moves[name] = (scales * (x.std(0) * rng.normal(size=x.shape)).T).T
-        near, middle, far = (
-            density.log_density({name: x + share * moves[name] for name, x in start.items()})
-            for share in (0, 0.5, 1)
-        )
-        is_convex = middle < (near + far) / 2 - 0.01 - 1e-6 * abs(far)
-        return not is_convex.any()
+            move = (scales * (x.std(0) * rng.normal(size=x.shape)).T).T
+            points[name] = np.concatenate([x, x + move / 2, x + move])
+        return density.constrained(points), *density.factors(points)
 
 
 def _scan(values: Values, name: str) -> tuple[Values, np.ndarray]:

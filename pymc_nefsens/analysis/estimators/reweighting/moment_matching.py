@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
+from pymc_nefsens.analysis.estimators.importance import smooth_weights
 from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.core.draws import Draws, Labeling
 from pymc_nefsens.core.graph.density import sum_factors
@@ -24,6 +25,7 @@ _GOOD_SHARE = 0.9
 #: Weights that keep less than this share are tempered before moments are taken from them.
 _LEAST_SHARE = 0.1
 _MOST_MOVES = 40
+_INFLATION = 1.25
 #: A covariance matrix is matched only with this many effective draws for each parameter.
 _DRAWS_PER_PARAMETER = 20
 #: The moved draws are used only with this many.
@@ -76,7 +78,7 @@ class MomentMatcher:
 
     def overfitting_reason(self, ess: float) -> Reason:
         """Refuse few effective draws: the map was fitted to them, and their errors ignore that."""
-        least = min(_LEAST_DRAWS_PER_PARAMETER * self.density.parameter_count, self.draws.size / 2)
+        least = min(_LEAST_DRAWS_PER_PARAMETER * self.density.parameter_count, 0.8 * self.draws.size)
         return f"moment matching leaves only {ess:.0f} effective draws" if ess < least else ""
 
     def restart(self, work: float | None = None) -> None:
@@ -102,6 +104,12 @@ class MomentMatcher:
                 break
         if _effective_share(ratios) > _LEAST_SHARE:
             self._latest = proposal
+            if smooth_weights(ratios).reason:
+                # An affine map keeps the draws' shape, whose tail may be too short for the target.
+                matrix, center = proposal.matrix, proposal.matrix.mean(0)
+                log_density = proposal.log_density - matrix.shape[1] * np.log(_INFLATION)
+                proposal = self._propose(center + _INFLATION * (matrix - center), log_density)
+                ratios = self._log_ratios(proposal, setting)
         return MovedDraws(proposal.values, ratios.reshape(self.draws.shape))
 
     @cached_property
@@ -151,15 +159,26 @@ def _affine_moves(matrix: np.ndarray, log_ratios: np.ndarray) -> Iterator[tuple[
     weights = special.softmax(log_ratios)
     centered, target = matrix - matrix.mean(0), weights @ matrix
     weighted = np.sqrt(weights)[:, None] * (matrix - target)
-    if _DRAWS_PER_PARAMETER * matrix.shape[1] * (weights @ weights) < 1:
-        try:
-            old, new = (linalg.cholesky(x.T @ x) for x in (centered / len(matrix) ** 0.5, weighted))
-        except linalg.LinAlgError:  # Some coordinate is a linear function of the others.
-            pass
-        else:
-            linear = linalg.solve_triangular(old, new)
-            yield target + centered @ linear, np.log(np.diag(linear)).sum()
+    ess, size = 1 / (weights @ weights), matrix.shape[1]
+    # Each estimated moment adds noise to the weights, and a covariance matrix has many.
+    is_small = ess > 5 * size**2
+    if is_small:
+        yield from _match_covariance(centered, weighted, target)
     with np.errstate(invalid="ignore"):
         stretch = np.nan_to_num(linalg.norm(weighted, axis=0) / centered.std(0), nan=1, posinf=1)
     yield target + centered * stretch, np.log(stretch).sum()
     yield target + centered, 0.0
+    if not is_small and ess > _DRAWS_PER_PARAMETER * size:
+        yield from _match_covariance(centered, weighted, target)
+
+
+def _match_covariance(
+    centered: np.ndarray, weighted: np.ndarray, target: np.ndarray
+) -> Iterator[tuple[np.ndarray, float]]:
+    """Yield one move, or none if some coordinate is a linear function of the others."""
+    try:
+        old, new = (linalg.cholesky(x.T @ x) for x in (centered / len(centered) ** 0.5, weighted))
+    except linalg.LinAlgError:
+        return
+    linear = linalg.solve_triangular(old, new)
+    yield target + centered @ linear, np.log(np.diag(linear)).sum()

@@ -34,6 +34,8 @@ class ImportanceSample:
     setting: Setting
     unmoved_ratios: np.ndarray
     reason: Reason = ""
+    #: This is given only after the weights' own faults, which say more.
+    distant_mode_reason: Reason = ""
     moved: MovedDraws | None = None
     is_matched: bool = False
 
@@ -57,13 +59,17 @@ class ImportanceSampler:
     def __init__(self, quantities: Quantities, perturbation: Perturbation) -> None:
         self.quantities, self.perturbation, self.draws = quantities, perturbation, quantities.draws
         self.matcher = MomentMatcher(self.draws, perturbation)
-        self.distant_modes = DistantModes(self.draws, perturbation)
+        self._distant_modes = DistantModes(self.draws, perturbation)
         self._unvisited = UnvisitedMass(self.draws, perturbation)
 
     def weigh(self, setting: Setting, widen: bool = False) -> ImportanceSample:
         """Weigh the draws as they are or, if asked to `widen`, stretched to any moved bound."""
         ratios, reason = self.perturbation.log_ratio(self.draws, setting)
-        if not (reason and widen):
+        if not reason:
+            return ImportanceSample(
+                setting, ratios, "", self._distant_modes.reason(setting, ratios)
+            )
+        if not widen:
             return ImportanceSample(setting, ratios, reason)
         widening = Widening(self.draws, self.perturbation, setting, ratios)
         if not widening.is_possible or (widening.is_moved and self._unknown_reason):
@@ -71,7 +77,9 @@ class ImportanceSampler:
         if widening.unreached_share() > _LARGEST_UNREACHED_SHARE:
             reason = "the posterior has mass beyond the present bound that no draw reaches"
             return ImportanceSample(setting, ratios, reason)
-        return ImportanceSample(setting, ratios, "", widening.moved if widening.is_moved else None)
+        return ImportanceSample(
+            setting, ratios, moved=widening.moved if widening.is_moved else None
+        )
 
     @property
     def matching_reason(self) -> Reason:
@@ -90,22 +98,22 @@ class ImportanceSampler:
         """Name a quantity that depends on a variable which the model cannot compute."""
         draws, quantities = self.draws, self.quantities
         unknown = unknown_variables(draws.model, draws.posterior.data_vars)
+        if not unknown:
+            return ""
         positions = spaced_positions(draws.size, 256)
         for name in (n for n in quantities.names if n in unknown or n in quantities.functions):
             # Unknown variables take their values from the draws at the given positions.
             one, other = (
                 quantities.at(name, draws.at(positions), p) for p in (positions, positions[::-1])
             )
-            if unknown and not np.allclose(one, other, rtol=1e-9, atol=0, equal_nan=True):
+            if not np.allclose(one, other, rtol=1e-9, atol=0, equal_nan=True):
                 return f"the model cannot compute {name} at other draws. Derive it in quantities="
         return ""
 
     def diagnose(self, sample: ImportanceSample) -> Diagnosis:
         """Check the weights, and look for mass in tails or modes without draws."""
         weights = smooth_weights(sample.log_ratios)
-        if reason := weights.reason or self.distant_modes.reason(
-            sample.setting, sample.unmoved_ratios
-        ):
+        if reason := weights.reason or sample.distant_mode_reason:
             return Diagnosis(weights, None, reason)
         moved = sample.moved if sample.is_matched else None
         if moved and (reason := self.matcher.overfitting_reason(weights.ess)):

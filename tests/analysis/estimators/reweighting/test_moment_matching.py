@@ -83,8 +83,32 @@ def test_a_plateau_beyond_the_draws_is_reached_or_refused():
         special.softmax(0.001 * grid - rate * np.exp(grid) + likelihood) for rate in (1e-3, 1e-8)
     )
     options = {"model": model, "quantities": {"tau": lambda p: p["precision"] ** -0.5}}
-    rng = np.random.default_rng(0)
+    rng, reached = np.random.default_rng(0), []
     for _ in range(10):
         idata = posterior(precision=np.exp(rng.choice(grid, SIZE, p=present)))
         result = nef.reweight(idata, {"precision.beta": 1e-8}, moment_match=True, **options)
         assert_right_or_refused(result, "tau", other @ np.exp(-grid / 2))
+        reached.append(result["diagnostics"]["moment_matched"].item())
+    assert any(reached)
+
+
+def test_errors_hold_with_hundreds_of_parameters():
+    y, rng = np.linspace(-2, 2, 50), np.random.default_rng(0)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b", 0, 0.5, shape=50), 1, observed=y)
+        pm.Normal("idle", shape=250)
+    idata = posterior(
+        b=rng.normal(0.2 * y, 0.2**0.5, (*SIZE, 50)), idle=rng.normal(size=(*SIZE, 250))
+    )
+    sigmas = np.array([0.1, 0.2, 1.5])
+    result = nef.reweight(idata, {"b.sigma": sigmas}, model=model, var_names="b", moment_match=True)
+    z = (result["sd"]["b"] - (1 + sigmas**-2) ** -0.5) / result["sd_mcse"]["b"]
+    assert (np.sqrt((z.values**2).mean(0)) < 1.5).all()
+
+
+def test_angles_are_not_moved():
+    with pm.Model() as model:
+        pm.VonMises("angle", 0, 50)
+    idata = posterior(angle=np.random.default_rng(0).vonmises(0, 50, SIZE))
+    with pytest.warns(nef.ReweightingWarning, match="round a circle"):
+        nef.reweight(idata, {"angle.mu": 3}, model=model, moment_match=True)
