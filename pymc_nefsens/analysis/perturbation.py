@@ -96,6 +96,10 @@ class Perturbation(ABC):
         """Return the bounds that a setting moves outward, if only they make the support grow."""
         return []
 
+    def is_monotone(self, name: str) -> bool:
+        """Tell whether a parameter is known to pull one way only, however far it goes."""
+        return False
+
     def variable(self, name: str) -> str | None:
         """Return the variable whose prior a parameter belongs to, if there is just one."""
         return None

@@ -20,6 +20,7 @@ from pymc_nefsens.analysis.hyperparameters.description import (
 )
 from pymc_nefsens.analysis.hyperparameters.discovery.potentials import add_weight
 from pymc_nefsens.analysis.hyperparameters.discovery.smoothness import has_moving_edge
+from pymc_nefsens.analysis.hyperparameters.exact_information import natural_power
 from pymc_nefsens.analysis.hyperparameters.naming import Catalog, Entry, is_certain
 from pymc_nefsens.analysis.hyperparameters.priors.overlap import Overlaps
 from pymc_nefsens.analysis.hyperparameters.scores import score_table
@@ -150,8 +151,8 @@ class HyperparameterPerturbation(Perturbation):
             # The bound of a mixture's component, say, does not end the variable's support.
             nodes = {argument.node for argument in factor.arguments if argument.kind in BOUNDS}
             is_own = nodes == {self.model[factor.name].owner}
-            is_stretchable = is_own and len(edges.boundaries) == len(edges.bounds)
-            if not edges.may_widen.isdisjoint(changes) or (bounds and not is_stretchable):
+            is_plain = is_own and factor.prior is not None and Kind.ATOM not in dict(edges.bounds)
+            if not edges.may_widen.isdisjoint(changes) or (bounds and not is_plain):
                 return []
             for bound in bounds:
                 padding = range(1, values[factor.name].ndim - bound.old.ndim + 1)
@@ -161,6 +162,15 @@ class HyperparameterPerturbation(Perturbation):
 
     def has_derivative(self, name: str) -> bool:
         return not self.entries[name].no_derivative
+
+    def is_monotone(self, name: str) -> bool:
+        h = self.entries[name].hyperparameter
+        if h.potential or h.kind in BOUNDS:
+            return True
+        # A natural parameter of an exponential family tilts the posterior along one direction.
+        factors = self.description.factors_of([h])
+        is_natural = (f.prior is not None and natural_power(self.model, f, h) for f in factors)
+        return not h.deterministics and all(is_natural)
 
     def is_potential_weight(self, name: str) -> bool:
         """Tell whether an entry is the number that multiplies a Potential."""

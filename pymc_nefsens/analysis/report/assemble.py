@@ -40,6 +40,7 @@ def make_report(
     draws = watchlist.quantities.draws
     rows = {name: COLUMNS | {"value": value} for name, value in perturbation.present.items()}
     notes: list[str] = []
+    noisy: list[str] = []
     checks: dict[str, PriorCheck] = {}
     if fatal := mismatch(draws):
         warnings.warn(f"There are no ranges, because {fatal}.", MismatchWarning, stacklevel=3)
@@ -55,7 +56,10 @@ def make_report(
                 row |= {"prior_share": check.share, "worth": check.worth}
                 row |= {"conflict": check.conflict, "remark": check.remark}
             row |= judge.columns(name, find_range(trials, perturbation, name, steps))
-        notes = _range_notes(rows, trials, perturbation)
+        notes = _range_notes(rows, perturbation)
+        noisy = list(
+            dict.fromkeys(map(watchlist.label, np.flatnonzero(trials.noise.is_noisy).tolist()))
+        )
 
     table = pd.DataFrame.from_dict(rows, "index").rename_axis("hyperparameter")
     moves = (table[f"{end}_distance"].where(table[f"{end}_moved"]) for end in ("lower", "upper"))
@@ -74,7 +78,7 @@ def make_report(
     if draws.caveat:
         notes.append(f"{draws.caveat[0].upper()}{draws.caveat[1:]}.")
     report = Report(table)
-    text = describe_report(table, watchlist, checks, list(not_varied))
+    text = describe_report(table, watchlist, checks, list(not_varied), noisy)
     report.attrs = {"notes": notes, "text": text, "threshold": watchlist.threshold}
     return report
 
@@ -148,23 +152,14 @@ class _Judge:
 
 
 def _range_notes(
-    rows: Mapping[str, Mapping[str, Any]], trials: Trials, perturbation: HyperparameterPerturbation
+    rows: Mapping[str, Mapping[str, Any]], perturbation: HyperparameterPerturbation
 ) -> list[str]:
-    watchlist, notes = trials.watchlist, []
+    notes = []
     if not all(row["lower_moved"] and row["upper_moved"] for row in rows.values()):
         notes.append("≤ and ≥ mark the furthest value that was checked: nothing had moved there.")
     if weights := [name for name in rows if perturbation.is_potential_weight(name)]:
         notes.append(
             f"Weights that multiply a Potential: {abridge(weights, _SHOWN_NAMES)}. Ignore that of "
             "one which is a likelihood."
-        )
-    if watchlist.without_mean:
-        names = abridge(watchlist.without_mean, _SHOWN_NAMES)
-        notes.append(f"Tails too heavy for a mean, so only the interval is watched: {names}.")
-    if noisy := list(
-        dict.fromkeys(map(watchlist.label, np.flatnonzero(trials.noise.is_noisy).tolist()))
-    ):
-        notes.append(
-            f"So noisy that only a larger move would show: {abridge(noisy, _SHOWN_NAMES)}."
         )
     return notes

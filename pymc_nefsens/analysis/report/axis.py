@@ -14,6 +14,8 @@ LINEAR, LOG, LOGIT = "linear", "log", "logit"
 
 #: As factors of the value or of its odds, or else as numbers of steps.
 _RUNGS = (2, 4, 10, 30, 100, 1000)
+#: These are for a parameter whose effect may come and go, as that of a mixture's component does.
+_CLOSE_RUNGS = (1.4, 2, 2.8, 4, 5.6, 8, 11, 16, 25, 40, 60, 100, 160, 250, 500, 1000)
 #: A vague prior may have to change by many digits more before anything moves.
 _FURTHER_RUNGS = 10.0 ** np.arange(4, 16)
 _JUST_OUTSIDE = 1e-9
@@ -31,6 +33,7 @@ class Axis:
     landmarks: Sequence[float] = ()
     #: Whether only whole numbers differ, as for the bound of a discrete prior.
     is_whole: bool = False
+    is_monotone: bool = True
 
     @classmethod
     def of(cls, perturbation: Perturbation, draws: Draws, name: str) -> Self:
@@ -43,16 +46,24 @@ class Axis:
             except InvalidSettingError:
                 return False
 
-        landmarks = _landmarks(perturbation, draws, name)
+        landmarks, is_monotone = (
+            _landmarks(perturbation, draws, name),
+            perturbation.is_monotone(name),
+        )
         is_discrete = perturbation.variable(name) in draws.density.discrete
         if is_discrete and present % 1 == 0 and not perturbation.has_derivative(name):
             return cls(present, LINEAR, max(1.0, abs(present) // 4), landmarks, is_whole=True)
         if present > 0 and not allows(-_JUST_OUTSIDE * present):
             is_probability = present < 1 and not allows(1 + _JUST_OUTSIDE)
-            return cls(present, LOGIT if is_probability else LOG, landmarks=landmarks)
+            return cls(
+                present,
+                LOGIT if is_probability else LOG,
+                landmarks=landmarks,
+                is_monotone=is_monotone,
+            )
         step = perturbation.steps(draws, [name])[name] if perturbation.has_derivative(name) else 0
         step = step if 0 < step < np.inf else abs(present) / 2 or 1.0
-        return cls(present, LINEAR, float(f"{step:.1g}"), landmarks)
+        return cls(present, LINEAR, float(f"{step:.1g}"), landmarks, is_monotone=is_monotone)
 
     def value(self, position: float) -> float:
         """Return the parameter's value at a position."""
@@ -78,12 +89,13 @@ class Axis:
 
     def rungs(self, side: int) -> tuple[list[float], list[float]]:
         """Return the distances to try on one side: always, and if the posterior still changes."""
-        usual, further = np.array([0.5, 1, *_RUNGS]), _FURTHER_RUNGS
+        rungs = _RUNGS if self.is_monotone else _CLOSE_RUNGS
+        usual, further = np.array([0.5, 1, *rungs]), _FURTHER_RUNGS
         if self.scale != LINEAR:
-            usual, further = np.log(_RUNGS), np.log(further)
+            usual, further = np.log(rungs), np.log(further)
         landmarks = self.landmark_distances(side)
-        last, rungs = max([usual[-1], *landmarks]), sorted({*usual, *further, *landmarks})
-        return [r for r in rungs if r <= last], [r for r in rungs if r > last]
+        last, every = max([usual[-1], *landmarks]), sorted({*usual, *further, *landmarks})
+        return [r for r in every if r <= last], [r for r in every if r > last]
 
 
 def _landmarks(perturbation: Perturbation, draws: Draws, name: str) -> list[float]:

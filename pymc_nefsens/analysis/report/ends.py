@@ -44,7 +44,7 @@ class Method(NamedTuple):
     #: How close a figure must come to the move that it is allowed, as a share of that.
     tolerance: float = 0.03
     #: The most trials for going outward, for closing in on a move, and on a failure.
-    rungs: int = 30
+    rungs: int = 40
     refinements: int = 14
     halvings: int = 3
 
@@ -57,7 +57,7 @@ def find_end(
     That is at a value which `is_near` the present one, or when a figure is on its way. Moment
     matching also has less noise, and is used to place an end that many figures compete for.
     """
-    search = Search(name, axis, side, trials.can_end_range)
+    search = Search(name, axis, side, trials.precision)
     search.run(Method(REWEIGHTING, trials.glance, halvings=2))
     end = search.run(Method(REWEIGHTING, trials.reweight), must_check=True)
 
@@ -82,8 +82,9 @@ def find_end(
 class Search:
     """The trials on one side, by their distance from the present value along the axis."""
 
-    def __init__(self, name: str, axis: Axis, side: int, can_end_range: np.ndarray) -> None:
-        self.name, self.axis, self.side, self.can_end_range = name, axis, side, can_end_range
+    def __init__(self, name: str, axis: Axis, side: int, precision: np.ndarray) -> None:
+        """`precision` scales the tolerance of each figure, and is NaN if it ends no range."""
+        self.name, self.axis, self.side, self.precision = name, axis, side, precision
         self.tried = {0.0: Trial()}
         self._made_by = {0.0: Method(REWEIGHTING, lambda _: Trial())}
         #: A figure that is seen to move at one value counts at all of them.
@@ -109,7 +110,11 @@ class Search:
                 step, distance = self._close_in(method, good, bad, spent)
             last = good if bad is None or self._reason(bad) else bad
             # An end, or a value to close in on a failure from, must have passed every check.
-            if must_check and step != "refinement" and not self.tried[last].is_checked:
+            if (
+                must_check
+                and step not in ("refinement", "look ahead")
+                and not self.tried[last].is_checked
+            ):
                 step, distance = "check", last
             if step == "rung" and spent[step] == method.rungs:
                 return self._end(good, None)._replace(
@@ -136,10 +141,7 @@ class Search:
         trial = method.attempt({self.name: self._value(distance)})
         self.tried[distance], self._made_by[distance] = trial, method
         self.moving.update(trial.moving)
-        if trial.progress is not None:
-            self.furthest_progress = trial.progress[trial.moving].max(
-                initial=self.furthest_progress
-            )
+        self.furthest_progress = max(self.furthest_progress, trial.real_progress)
 
     def _close_in(
         self, method: Method, good: float, bad: float, spent: Counter
@@ -148,6 +150,11 @@ class Search:
         if self._has_overshot(bad) and spent["refinement"] < method.refinements:
             return "refinement", self._crossing(good, bad)
         trial, most, gap = self.tried[bad], method.halvings, 0.0
+        # A figure that is unsettled here may clearly have moved a little further on.
+        furthest = max(self.tried)
+        can_settle = self._reason(bad) and not (trial.reason or self.tried[furthest].reason)
+        if can_settle and spent["look ahead"] < 2 and (rung := self._next_rung(furthest)):
+            return "look ahead", rung
         if trial.is_refused:
             most, gap = _CHEAP_HALVINGS, _GAP_TO_REFUSED if trial.is_valid else _GAP_TO_INVALID
         if self._reason(bad) and spent["halving"] < most and bad - good > gap * bad:
@@ -168,13 +175,20 @@ class Search:
     def _leader(self, distance: float) -> tuple[float, int | None]:
         """Return the progress of the figure that has really moved most, and that figure."""
         progress = self.tried[distance].progress
-        figures = [figure for figure in self.moving if self.can_end_range[figure]]
+        figures = [figure for figure in self.moving if self.precision[figure] > 0]
         if progress is None or not figures:
             return 0.0, None
         return max((progress[figure], figure) for figure in figures)
 
     def _has_overshot(self, distance: float) -> bool:
-        return self._leader(distance)[0] > 1 + self._made_by[distance].tolerance
+        return self._excess(distance) > 1
+
+    def _excess(self, distance: float) -> float:
+        """Return how far the leader has gone past what it is allowed, in tolerances."""
+        progress, figure = self._leader(distance)
+        if figure is None:
+            return -np.inf
+        return (progress - 1) / (self._made_by[distance].tolerance * self.precision[figure])
 
     def _reason(self, distance: float) -> Reason:
         """Return why a trial failed. A figure that is known to move is no longer unsettled."""
@@ -186,8 +200,7 @@ class Search:
         """Return the last distance at which all is well, and the next one that was tried."""
         good = 0.0
         for distance in sorted(self.tried):
-            has_moved = self._leader(distance)[0] > 1 - self._made_by[distance].tolerance
-            if has_moved or self._reason(distance):
+            if self._excess(distance) > -1 or self._reason(distance):
                 return good, distance
             good = distance
         return good, None
@@ -201,7 +214,7 @@ class Search:
             rungs = self._further_rungs if is_growing else []
         ahead = [rung for rung in rungs if rung > distance]
         # While nothing stirs, every other rung will do.
-        is_still = distance > 0 and self.tried[distance].progress is None
+        is_still = self.axis.is_monotone and distance > 0 and self.tried[distance].progress is None
         if is_still and len(ahead) > 1 and ahead[0] not in self._landmarks:
             return ahead[1]
         return ahead[0] if ahead else None

@@ -18,17 +18,21 @@ _CANDIDATES = 8
 _TYPICAL = 5
 #: The largest of more figures than this, if they are close together, is mostly the luckiest.
 _CROWD = 8
+#: A search looks at a decision many times, and one that only approaches its level must not flip.
+_FLIP_ERRORS = 3
 
 
 class Findings(NamedTuple):
     """What the errors say of the figures that moved most."""
 
-    #: Those that move beyond their Monte Carlo error.
+    #: Those that move beyond their Monte Carlo error. A decision must pass its level by that.
     moving: np.ndarray
     #: Those that the weights act on through too few draws to tell how much, with that reason.
     unsettled: Mapping[int, Reason]
     #: Whether so many noisy figures are close to the first that its progress is overestimated.
     is_crowded: bool
+    #: The largest progress that is beyond its error.
+    real_progress: float
     #: Why nothing can be said to hold.
     reason: Reason
 
@@ -78,7 +82,7 @@ class Noise:
         by_chance = np.full(len(order), np.inf)
         if typical.size:
             by_chance = self._of_one_draw * np.median(typical / self._of_one_draw[self._typical])
-        moving, unsettled = [], {}
+        moving, unsettled, real_progress = [], {}, 0.0
         for start in range(0, len(order), _CANDIDATES):
             figures = order[start : start + _CANDIDATES]
             [error] = relative_errors(figures) if start else [error]
@@ -86,21 +90,29 @@ class Noise:
             is_singled_out = (error > 2 * by_chance[figures]) & self.is_precise[figures]
             z = np.where(is_singled_out, Z_95, self._z)
             is_moving = progress[figures] > z * error
-            moving += figures[is_moving].tolist()
+            real_progress = progress[figures[is_moving]].max(initial=real_progress)
+            moving += np.setdiff1d(figures[is_moving], self._decisions).tolist()
             for figure in figures[is_singled_out & ~is_moving & (z * error > 1)]:
                 unsettled[figure] = f"too few draws lie where {watchlist.label(figure)} would move"
             if noise > 1 or watchlist.can_end_range[moving].any() or progress[figures[-1]] < 1:
                 break
+        for figure, own_error in zip(self._decisions.tolist(), decided, strict=True):
+            if progress[figure] > 1 + _FLIP_ERRORS * own_error:
+                moving.append(figure)
+            elif progress[figure] > 1 - self._z * own_error:
+                unsettled[figure] = f"{watchlist.label(figure)} is too close to call"
         is_crowded = bool(noise > 0.4 and (progress > 0.6).sum() > _CROWD)
         reason = "" if noise <= 1 else "Monte Carlo noise could hide a move"
-        return Findings(np.array(moving, int), unsettled, is_crowded, reason)
+        return Findings(np.array(moving, int), unsettled, is_crowded, real_progress, reason)
 
     def paired_errors(self, sample: Sample, chosen: np.ndarray, changes: np.ndarray) -> np.ndarray:
         """Return the errors of some figures' changes. Pairing cancels most of the draws' noise."""
         old, weights = self.watchlist.series(chosen, {}), sample.weights
         new = self.watchlist.series(chosen, sample.tables) if sample.tables else old
         terms = np.where(weights > 0, weights * (new - changes[:, None, None]), 0)
-        errors = error_of_total(batch_sums(terms - old / self._size))
+        # A decision is compared with its level, and not with the old draws.
+        is_paired = ~np.isin(chosen, self._decisions)[:, None, None]
+        errors = error_of_total(batch_sums(terms - is_paired * old / self._size))
         # A tail with no draws in it shows no error, although it could hold the largest weight.
         is_share = self.watchlist.records["side"][chosen] != 0
         return np.maximum(errors, is_share * (weights.max() - 1 / self._size))

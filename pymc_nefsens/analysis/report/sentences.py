@@ -23,6 +23,13 @@ _FIGURES = {
     UPPER_END: "the upper end of the interval for {}",
     DECISION: "the answer to {}",
 }
+#: By whether something moved at the lower and at the upper end.
+_UNCHECKED = {
+    (True, True): "",
+    (True, False): ", and checked no higher",
+    (False, True): ", and checked no lower",
+    (False, False): ", and checked no further",
+}
 #: How many sensitive hyperparameters have their ranges spelt out.
 _MOST_DESCRIBED = 2
 
@@ -32,12 +39,13 @@ def describe_report(
     watchlist: Watchlist,
     checks: Mapping[str, PriorCheck],
     not_varied: Sequence[str],
+    noisy: Sequence[str],
 ) -> str:
     """Say what was done, where the results hold, and which priors conflict with the data."""
     by_verdict = dict(list(table.groupby("verdict")))
     if by_verdict.keys() == {verdicts.UNRELIABLE}:
         return "These draws support no statement on the sensitivity of the results to the priors."
-    sentences = [_method(table, watchlist), *_criteria(watchlist)]
+    sentences = [_method(table, watchlist), *_criteria(watchlist, noisy)]
     if (sensitive := by_verdict.get(verdicts.SENSITIVE)) is not None:
         first = next(sensitive.itertuples())
         sentences += [
@@ -58,7 +66,7 @@ def describe_report(
         sentences.append(f"Other numbers, in {_listed(not_varied)}, were not varied.")
     if conflicts := [check.element for check in checks.values() if check.is_conflict]:
         sentences.append(f"The data conflict with the prior of {_listed(conflicts)}.")
-    elif checked := [name for name, check in checks.items() if not pd.isna(check.share)]:
+    elif checked := [name for name, check in checks.items() if not pd.isna(check.conflict)]:
         which = _listed(checked, "or")
         sentences.append(f"We found no conflict between the data and the prior of {which}.")
     return " ".join(sentences)
@@ -72,7 +80,7 @@ def _method(table: pd.DataFrame, watchlist: Watchlist) -> str:
     return f"We varied {varied} by importance sampling from {size:,} posterior draws{helped}."
 
 
-def _criteria(watchlist: Watchlist) -> list[str]:
+def _criteria(watchlist: Watchlist, noisy: Sequence[str]) -> list[str]:
     """Say what it means that the results hold."""
     sentences, decided = [], []
     for index in (watchlist.records["kind"] == DECISION).nonzero()[0]:
@@ -83,19 +91,26 @@ def _criteria(watchlist: Watchlist) -> list[str]:
         sentences.append(f"Under our priors, {text} is {truth} (the estimate is {shown}).")
     conditions = ["that stays so"] if decided else []
     if names := [name for name in watchlist.names if name not in decided]:
+        unit = " (or the interval's width over 3.92, if less)" if watchlist.has_long_tails else ""
         conditions.append(
             "no posterior mean, and no end of a central 95% interval, of "
             f"{_listed(names, last='or')} moves by {watchlist.threshold:g} posterior standard "
-            "deviations"
+            f"deviations{unit}"
         )
-    return [*sentences, f"We say that the results hold while {' and '.join(conditions)}."]
+    sentences.append(f"We say that the results hold while {' and '.join(conditions)}.")
+    if watchlist.without_mean:
+        names = watchlist.without_mean
+        sentences.append(f"We left out the mean of {_listed(names)}, whose tails are too heavy.")
+    if noisy:
+        sentences.append(f"For {_listed(noisy)}, only a larger move would have shown.")
+    return sentences
 
 
 def _intervals(rows: pd.DataFrame) -> str:
     def interval(row: Any) -> str:
-        lower = format_end(row.lower, row.value) + ("" if row.lower_moved else " or less")
-        upper = ("" if row.upper_moved else "at least ") + format_end(row.upper, row.value)
-        return f"{row.Index} from {lower} to {upper} (we used {value_cell(row)})"
+        lower, upper = (format_end(end, row.value) for end in (row.lower, row.upper))
+        unchecked = _UNCHECKED[row.lower_moved, row.upper_moved]
+        return f"{row.Index} from {lower} to {upper} (we used {value_cell(row)}{unchecked})"
 
     return _listed(list(map(interval, rows.itertuples())))
 

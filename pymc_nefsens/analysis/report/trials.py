@@ -33,11 +33,11 @@ class Trial(NamedTuple):
 
     #: Each figure's move as a share of what it is allowed, unless all are certain to be small.
     progress: np.ndarray | None = None
-    #: These three are those of `noise.Findings`.
+    #: These five are those of `noise.Findings`.
     moving: np.ndarray = np.zeros(0, int)
     unsettled: Mapping[int, Reason] = {}
     is_crowded: bool = False
-    #: Why the outcome cannot be relied on.
+    real_progress: float = 0.0
     reason: Reason = ""
     #: A measure of how much the posterior has changed at all.
     change: float = 0.0
@@ -59,7 +59,9 @@ class Trials:
         self, watchlist: Watchlist, sampler: ImportanceSampler, refit: Refit | None
     ) -> None:
         self.watchlist, self.sampler, self.refit = watchlist, sampler, refit
-        self.noise, self.can_end_range = Noise(watchlist), watchlist.can_end_range
+        self.noise, kinds = Noise(watchlist), watchlist.records["kind"]
+        #: A factor on how closely each figure's end is sought. A level may be many sd away.
+        self.precision = np.select([kinds == DECISION, watchlist.can_end_range], [0.1, 1], np.nan)
 
     def glance(self, setting: Setting) -> Trial:
         """Reweight, without the costly checks."""
@@ -110,7 +112,7 @@ class Trials:
             label = self.watchlist.label(int(np.isfinite(changes).argmin()))
             return Trial(reason=f"{label} is not finite in every draw")
         progress = self.watchlist.progress(changes)
-        if not needs_errors and progress[self.can_end_range].max() < 0.9:
+        if not needs_errors and progress[self.watchlist.can_end_range].max() < 0.9:
             return Trial(progress, change=progress.max())
         return Trial(progress, *self.noise.examine(progress, errors), change=progress.max())
 
@@ -139,14 +141,14 @@ class Trials:
         sample = self._refit(setting)
         if isinstance(sample, str):
             return Trial(reason=sample)
-        # Unpaired draws are noisy, so the present figures come from a run as long as the new one.
         draws = self.sampler.draws
-        present = (
-            self._refit_present if sample.weights.size > draws.size else Sample(_equal(draws.shape))
-        )
+        is_relative = self.watchlist.records["kind"] != DECISION  # A level does not move.
+        # Unpaired draws are noisy, so the present figures come from a run as long as the new one.
+        present: Sample | Reason = Sample(_equal(draws.shape))
+        if sample.weights.size > draws.size and is_relative[self.watchlist.can_end_range].any():
+            present = self._refit_present
         if isinstance(present, str):
             return Trial(reason=present)
-        is_relative = self.watchlist.records["kind"] != DECISION  # A level does not move.
         new, old = self.watchlist.changes(sample), self.watchlist.changes(present)
 
         def errors(chosen: np.ndarray) -> np.ndarray:

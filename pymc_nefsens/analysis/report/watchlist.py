@@ -74,6 +74,8 @@ class Watchlist:
         self.unwatched: dict[str, Reason] = {}
         #: The elements whose tails are too heavy for a mean, so that only the interval is watched.
         self.without_mean: list[str] = []
+        #: Whether any element's spread is well below its sd.
+        self.has_long_tails = False
         self._labels: dict[str, list[str]] = {}
         self.decisions = {decision.text: decision for decision in decisions}
 
@@ -127,6 +129,7 @@ class Watchlist:
         has_ends = mask & varies & ((np.diff(ordered) > 0).sum(1) >= _FEWEST_VALUES)
         is_heavy = has_ends & (sd > 1.5 * spread)
         if is_heavy.any():
+            self.has_long_tails = True
             heavy = ordered[is_heavy]
             distances = np.abs(heavy - heavy[:, [heavy.shape[1] // 2]])
             is_heavy[is_heavy] = hill_index(distances) > HEAVY_TAIL

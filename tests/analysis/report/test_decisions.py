@@ -38,6 +38,14 @@ def test_a_list_of_decisions_holds_until_the_first_flips():
     assert row["quantity"] == "E(d) < 1.2"
 
 
+@pytest.mark.parametrize("decision", ["E(d) > 0", "P(d > 0) > 0.5"])
+def test_a_level_that_is_only_approached_is_not_crossed(decision):
+    for seed in range(4):
+        idata, model = NormalMean(2, 10).fit((4, 1000), seed)
+        row = nef.report(idata, model=model, decision=decision, hyperparameters="d.sigma").iloc[0]
+        assert not row["lower_moved"] and row["lower"] < 1 and row["verdict"] == "robust"
+
+
 def test_a_decision_on_a_mean():
     idata, model = NormalMean(2, 1).fit()
     row = nef.report(idata, model=model, decision="E(d) > 0.5").loc["d.mu"]

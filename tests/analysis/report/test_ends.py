@@ -24,12 +24,18 @@ def search(progress, axis=LINE, checks_pass_to=np.inf, refit=False):
             checked.extend([x] * is_checked)
             share = progress(x)
             moving = np.flatnonzero([share > 0.1])
-            return Trial(np.array([share]), moving, change=share, is_checked=is_checked)
+            return Trial(
+                np.array([share]),
+                moving,
+                real_progress=share * moving.size,
+                change=share,
+                is_checked=is_checked,
+            )
 
         return attempt
 
     trials = SimpleNamespace(
-        can_end_range=np.array([True]),
+        precision=np.ones(1),
         glance=method(False),
         reweight=method(True, checks_pass_to),
         sample_again=method(True),

@@ -130,6 +130,32 @@ def test_the_bound_of_a_discrete_prior_ends_at_whole_numbers():
     assert row[["lower", "upper", "lower_moved", "upper_moved"]].tolist() == [9, 10, True, False]
 
 
+def test_a_distant_bound_of_a_discrete_prior_is_robust():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.DiscreteUniform("n", 1, 500), 0.3, observed=30)
+    mass = stats.binom.pmf(30, np.arange(501), 0.3)
+    draws = np.random.default_rng(0).choice(501, SIZE, p=mass / mass.sum())
+    row = nef.report(posterior(n=draws), model=model).loc["n.upper"]
+    assert row["verdict"] == "robust" and 130 < row["lower"] < 160 and row["upper"] > 1000
+
+
+def test_a_move_that_comes_and_goes_is_found():
+    """The component's scale matters only while the data lie on its shoulder."""
+    grid = np.linspace(0, 4, 20_001)
+
+    def exact(scale):
+        prior = 0.95 * stats.norm.pdf(grid, 0, scale) + 0.05 * stats.norm.pdf(grid, 0, 2)
+        return OnGrid(grid, np.log(prior) + stats.norm.logpdf(2, grid, 0.2))
+
+    with pm.Model() as model:
+        pm.Normal("y", pm.NormalMixture("d", [0.95, 0.05], 0, [0.2, 2]), 0.2, observed=2)
+    assert largest_move(exact(0.2), exact(0.6)) > 0.4 > 0.1 > largest_move(exact(0.2), exact(2))
+    for seed in range(4):
+        idata = posterior(d=exact(0.2).rvs((4, 1000), seed))
+        row = nef.report(idata, model=model, hyperparameters="d.sigma[0]").iloc[0]
+        assert 0.4 < row["upper"] < 0.52 and row["verdict"] != "robust"
+
+
 def test_a_truncation_of_the_data_moves_both_ways():
     y, grid = np.array([0.5, 1, 2.0]), np.linspace(-6, 6, 20_001)
 
@@ -314,7 +340,7 @@ def test_a_quantity_with_no_mean_is_watched_by_its_interval():
     assert table.loc["d.mu", "quantity"] == "d" and table.loc["idle.beta", "figure"] != "mean"
     # The spread is the interval over 3.92, so its end moves by 0.2 when the scale does by a tenth.
     assert table.loc["idle.beta", "upper"] == pytest.approx(1.1, abs=0.04)
-    assert any("too heavy for a mean" in note for note in table.attrs["notes"])
+    assert "left out the mean of idle" in table.attrs["text"] and "over 3.92" in table.attrs["text"]
 
 
 def test_poor_mixing_elsewhere_spoils_robust_but_not_sensitive():

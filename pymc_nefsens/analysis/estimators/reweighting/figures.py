@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nefsens.analysis.estimators.covariance import HEAVY_TAIL, hill_index
 from pymc_nefsens.analysis.estimators.importance import weighted_mean
 from pymc_nefsens.analysis.verdicts import Z_95
 from pymc_nefsens.core.reasons import reasons_where
@@ -104,10 +105,14 @@ def _sd(series: np.ndarray, weights: np.ndarray, mean_error: np.ndarray, gaps: B
     added = np.sqrt((1 - gaps.shares.sum()) * variance + gaps.values**2 @ gaps.shares) - sd
     # The sum of a simplex varies by rounding alone.
     varies = sd > 1e-13 * np.abs(series[:, 0, 0])
+    is_carried_by_few = error > _LARGEST_SD_ERROR * sd
+    if (suspects := ~is_carried_by_few & (error > _LARGEST_SD_ERROR / 2 * sd)).any():
+        terms = (weights * centered[suspects] ** 2).reshape(suspects.sum(), -1)
+        is_carried_by_few[suspects] = hill_index(terms) > HEAVY_TAIL
     reasons = np.where(
         varies & (added > _LARGEST_ADDED_SD * sd),
         _SD_BEYOND,
-        reasons_where(varies & (error > _LARGEST_SD_ERROR * sd), _SD_FEW),
+        reasons_where(varies & is_carried_by_few, _SD_FEW),
     )
     return sd, np.hypot(error, added), reasons
 
@@ -128,6 +133,12 @@ class _WeightedDraws:
         positions = (self._cdf >= level[:, None]).argmax(1)
         return self._ordered[np.arange(len(positions)), positions]
 
+    def heaviest_in_tails(self, tail: float) -> np.ndarray:
+        """Return the most by which the weight of a draw in either tail exceeds the average."""
+        weights = np.diff(self._cdf, prepend=0)
+        is_outer = (self._cdf - weights < tail) | (self._cdf > 1 - tail)
+        return weights.max(1, where=is_outer, initial=0) - 1 / self.weights.size
+
     def error_of_level(self, prob: float, quantile: np.ndarray) -> np.ndarray:
         """Return the Monte Carlo error of the weight that lies below a quantile."""
         below, at = self.series < quantile[:, None, None], self.series == quantile[:, None, None]
@@ -139,7 +150,8 @@ class _WeightedDraws:
 def _quantile(law: _WeightedDraws, prob: float, beyond: Beyond) -> _Row:
     """Turn the error of the tail's probability into that of the quantile (Woodruff 1952)."""
     value, tail = law.quantile(prob), min(prob, 1 - prob)
-    margin = Z_95 * law.error_of_level(prob, value)
+    # A run that has one heavy draw in a tail may well have missed another.
+    margin = Z_95 * np.hypot(law.error_of_level(prob, value), law.heaviest_in_tails(tail))
     low, high = (law.quantile(prob + side * np.nan_to_num(margin)) for side in (-1, 1))
     error = np.where(np.isnan(margin), np.nan, np.maximum(value - low, high - value) / Z_95)
 

@@ -76,9 +76,13 @@ class MomentMatcher:
             return "moment matching needs draws that have not rounded onto the edge of their space"
         return ""
 
-    def overfitting_reason(self, ess: float) -> Reason:
-        """Refuse few effective draws: the map was fitted to them, and their errors ignore that."""
-        least = min(_LEAST_DRAWS_PER_PARAMETER * self.density.parameter_count, 0.8 * self.draws.size)
+    def poor_match_reason(self, ess: float) -> Reason:
+        """Refuse draws that no affine map could fit, as in a funnel, since their errors mislead.
+
+        So do those of few effective draws for each parameter: the map was fitted to them.
+        """
+        needed = _LEAST_DRAWS_PER_PARAMETER * self.density.parameter_count
+        least = np.clip(needed, 0.5 * self.draws.size, 0.8 * self.draws.size)
         return f"moment matching leaves only {ess:.0f} effective draws" if ess < least else ""
 
     def restart(self, work: float | None = None) -> None:

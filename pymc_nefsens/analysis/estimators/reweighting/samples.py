@@ -116,7 +116,7 @@ class ImportanceSampler:
         if reason := weights.reason or sample.distant_mode_reason:
             return Diagnosis(weights, None, reason)
         moved = sample.moved if sample.is_matched else None
-        if moved and (reason := self.matcher.overfitting_reason(weights.ess)):
+        if moved and (reason := self.matcher.poor_match_reason(weights.ess)):
             return Diagnosis(weights, None, reason)
         unvisited = self._unvisited.points(sample.setting, sample.unmoved_ratios, moved)
         if unvisited and (share := unvisited.shares.sum()) > _LARGEST_ADDED_SHARE:

@@ -42,6 +42,9 @@ class Widening:
         moved, log_stretch, is_far = dict(values), np.zeros(draws.size), np.zeros(draws.size, bool)
         for bound in self.bounds:
             x = moved[bound.variable]
+            if x.dtype.kind != "f":  # Whole numbers cannot be stretched, so they must lie far off.
+                is_far |= (bound.side * (bound.old - x) <= 2 * x.std(0)).any()
+                continue
             moved[bound.variable], logs = _stretch(x, bound)
             log_stretch += logs.reshape(draws.size, -1).sum(1)
             is_shifted = abs(moved[bound.variable] - x) > _LARGEST_SHIFT * x.std(0)
@@ -86,9 +89,13 @@ class Widening:
             scanned.reshape(len(rows), -1)[places, element] = side * (
                 reach + gap * (places + 0.5) / len(rows)
             )
-            rise = self._log_density({**start, variable: scanned}) - present
+            try:
+                rise = self._log_density({**start, variable: scanned}) - present
+            except IndexError:  # The variable is an index, which the model cannot take further.
+                return 1.0
             # A draw stands for a width of about 2.5 sd.
-            logs.append(rise + np.log(x.shape[1] * gap / (2.5 * x.std(0)[element] * len(rows))))
+            width = np.maximum(2.5 * x.std(0)[element], x.dtype.kind != "f")
+            logs.append(rise + np.log(x.shape[1] * gap / (width * len(rows))))
         return float(special.expit(special.logsumexp(logs)))
 
 

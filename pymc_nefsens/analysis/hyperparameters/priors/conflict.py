@@ -38,7 +38,7 @@ from pymc_nefsens.core.values import Values, take_draws
 CONFLICT = "the prior is in conflict with the data"
 TOO_WIDE = "the prior is much wider than needed, which is not a conflict"
 WIDENED = "the data widen this prior"
-UNINFORMED = "the data say too little to conflict with this prior"
+UNINFORMED = "the data say too little to test this prior"
 _WITH_POTENTIAL = "a Potential counts as data here"
 
 #: Above this share, the conflict and the worth would be mostly noise.
@@ -111,7 +111,8 @@ def _check(draws: Draws, name: str) -> PriorCheck:
         return _missing(name, "some draws lie at the very edge of the prior")
 
     is_informed = share <= _LARGEST_SHARE
-    conflict = mean / np.sqrt(np.where(is_informed, 1 - share, 1))
+    # Where 1 - share is too small to know, an upper bound on it gives a lower one on the conflict.
+    conflict = mean / np.sqrt(np.select([is_informed, share < 1.1], [1 - share, 0.2], 1))
     chosen, remark = _most_extreme(scorer, scores, conflict, share, positions)
     worth = np.nan
     is_conflict = remark == CONFLICT

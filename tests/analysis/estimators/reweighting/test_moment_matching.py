@@ -106,6 +106,43 @@ def test_errors_hold_with_hundreds_of_parameters():
     assert (np.sqrt((z.values**2).mean(0)) < 1.5).all()
 
 
+@pytest.mark.filterwarnings("ignore::pymc_nefsens.ReweightingWarning")
+def test_a_funnel_that_no_map_fits_is_refused():
+    """With three studies, the draws of the mean are far too heavy-tailed for a tiny spread."""
+    y, errors, taus = (
+        np.array([-0.05, -0.22, 1.02]),
+        np.array([0.45, 0.29, 0.52]),
+        np.geomspace(1e-7, 1e4, 4000),
+    )
+    with pm.Model() as model:
+        pm.Normal(
+            "y",
+            pm.Normal("d", 0, 10),
+            (pm.HalfCauchy("tau", 1) ** 2 + errors**2) ** 0.5,
+            observed=y,
+        )
+    variances = taus[:, None] ** 2 + errors**2
+    precision = (1 / variances).sum(1) + 0.01
+    mean = (y / variances).sum(1) / precision
+    misfit = (
+        np.log(variances).sum(1)
+        + np.log(precision)
+        + (y**2 / variances).sum(1)
+        - mean**2 * precision
+    )
+    present, tight = (
+        special.softmax(np.log(taus) + stats.cauchy.logpdf(taus, 0, b) - misfit / 2)
+        for b in (1, 0.001)
+    )
+    exact = np.sqrt(tight @ (1 / precision + mean**2) - (tight @ mean) ** 2)
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        at = rng.choice(len(taus), SIZE, p=present)
+        idata = posterior(tau=taus[at], d=rng.normal(mean[at], precision[at] ** -0.5))
+        result = nef.reweight(idata, {"tau.beta": 0.001}, model=model, moment_match=True)
+        assert not abs(result["sd"]["d"].item() - exact) > 4 * result["sd_mcse"]["d"].item()
+
+
 def test_angles_are_not_moved():
     with pm.Model() as model:
         pm.VonMises("angle", 0, 50)

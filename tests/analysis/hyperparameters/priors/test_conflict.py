@@ -142,6 +142,13 @@ def test_a_vague_prior_is_no_conflict(build, x, is_conflict):
     assert found.remark == (conflict.CONFLICT if is_conflict else conflict.TOO_WIDE)
 
 
+def test_weak_data_far_from_a_tight_prior_conflict():
+    """One observation of 10 ± 1 supplies a twelfth of the precision, and is 9.6 sd away."""
+    model = model_of(lambda: pm.Normal("y", pm.Normal("x", 0, 0.3), 1, observed=10))
+    found = check(model, x=0.09 / 1.09 * 10 + (0.09 / 1.09) ** 0.5 * Z)
+    assert found.is_conflict and np.isnan(found.conflict)
+
+
 def test_a_posterior_as_wide_as_the_prior():
     model = model_of(lambda: pm.Normal("x"))
     remarks = [check(model, x=x).remark for x in (1.01 * Z, 1.3 * Z, Z + 4)]
