@@ -1,9 +1,9 @@
 """Do refits at the ends of a report's ranges move the results by about the threshold?
 
 Each report comes from 4 × 1,000 draws by nutpie. Each model is then sampled with 4 × 25,000 draws
-under its own prior and at every end. A move is the largest among the watched means and ends of
-intervals, in posterior spreads, less two of its Monte Carlo errors if it is not the one that the
-report names.
+under its own prior and at every end. A move is that of the mean or end of an interval that moves
+most, in posterior spreads. It is chosen in two chains and measured in the other two, and vice versa,
+so that noise does not inflate it.
 """
 
 import sys
@@ -12,13 +12,12 @@ import warnings
 import numpy as np
 import nutpie
 import pymc as pm
-from scipy import stats
 
 import pymc_nefsens as nef
 from benchmarks.report import header, quiet, row
 from benchmarks.report_models import MODELS
 
-DRAWS, BATCHES = 25_000, 20
+DRAWS = 25_000
 
 
 def sample(compiled, draws, seed):
@@ -27,26 +26,20 @@ def sample(compiled, draws, seed):
 
 
 def figures(idata, names):
-    """Return the mean and interval ends as (figure, element), their errors, and the spreads."""
+    """Return the mean and interval ends as (pair of chains, figure, element), and the spreads."""
     arrays = [idata["posterior"][name].values for name in names]
-    draws = np.hstack([a.reshape(a.shape[0] * a.shape[1], -1) for a in arrays])
-
-    def estimate(x):
-        return np.vstack([x.mean(0), np.quantile(x, [0.025, 0.975], axis=0)])
-
-    values = estimate(draws)
-    errors = stats.sem([estimate(batch) for batch in np.array_split(draws, BATCHES)])
-    return values, errors, np.minimum(draws.std(0), (values[2] - values[1]) / 3.92)
+    pairs = np.concatenate([a.reshape(2, 2 * a.shape[1], -1) for a in arrays], -1)
+    lower, upper = np.quantile(pairs, [0.025, 0.975], axis=1)
+    spread = np.minimum(pairs.std(1), (upper - lower) / 3.92).mean(0)
+    return np.stack([pairs.mean(1), lower, upper], 1), spread
 
 
 def largest_move(here, there):
-    (old, old_error, spread), (new, new_error, _) = here, there
+    (old, spread), (new, _) = here, there
     varies = spread > 1e-9
-    moves, errors = (
-        x[:, varies] / spread[varies] for x in (abs(new - old), np.hypot(old_error, new_error))
-    )
-    best = np.argmax(moves - 2 * errors)
-    return moves.flat[best], errors.flat[best]
+    moves = ((new - old)[..., varies] / spread[varies]).reshape(2, -1)
+    chosen = np.abs(moves).argmax(1)
+    return np.mean(np.sign(moves[[0, 1], chosen]) * moves[[1, 0], chosen])
 
 
 def check(build):
@@ -68,9 +61,9 @@ def check(build):
     for name, end in table.iterrows():
         for side in ("lower", "upper"):
             changed = compiled.with_data(**{keys[name]: np.array(end[side])})
-            move, error = largest_move(here, figures(sample(changed, DRAWS, seed=2), names))
+            move = largest_move(here, figures(sample(changed, DRAWS, seed=2), names))
             kind = "moves" if end[f"{side}_moved"] else "holds"
-            row(build.__name__, name, f"{end[side]:.4g}", kind, f"{move:.2f} ± {error:.2f}")
+            row(build.__name__, name, f"{end[side]:.4g}", kind, f"{move:.2f}")
             yield kind, move
 
 

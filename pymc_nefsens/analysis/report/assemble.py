@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.display import abridge, left_out_notes
@@ -22,6 +23,7 @@ from pymc_nefsens.analysis.report.sentences import describe_report
 from pymc_nefsens.analysis.report.table import COLUMNS, Report
 from pymc_nefsens.analysis.report.trials import Refit, Trials
 from pymc_nefsens.analysis.report.watchlist import Watchlist
+from pymc_nefsens.core.adapters import prior_variable
 from pymc_nefsens.core.graph.variables import unknown_variables
 from pymc_nefsens.core.reasons import Reason, join_reasons
 
@@ -78,9 +80,20 @@ def make_report(
     if draws.caveat:
         notes.append(f"{draws.caveat[0].upper()}{draws.caveat[1:]}.")
     report = Report(table)
-    text = describe_report(table, watchlist, checks, list(not_varied), noisy)
+    text = describe_report(
+        table, watchlist, _by_usual_name(draws.model, checks), list(not_varied), noisy
+    )
     report.attrs = {"notes": notes, "text": text, "threshold": watchlist.threshold}
     return report
+
+
+def _by_usual_name(model: pm.Model, checks: Mapping[str, PriorCheck]) -> dict[str, PriorCheck]:
+    """Call the prior of Bambi's centred intercept that of the intercept, as its users do."""
+    usual = {prior_variable(model, name): name for name in model.named_vars}
+    return {
+        usual[name]: check._replace(element=check.element.replace(name, usual[name], 1))
+        for name, check in checks.items()
+    }
 
 
 def _nothing_to_watch(watchlist: Watchlist) -> Reason:

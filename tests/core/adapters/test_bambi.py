@@ -29,9 +29,9 @@ MODELS = {
 }
 #: Each number moves some posterior mean by about half its standard deviation.
 SETTINGS = {
-    "gaussian": {"w|g_sigma.sigma": 0.5, "sigma_x.mu": 8.0},
+    "gaussian": {"w|g_sigma.sigma": 0.5, "sigma_x.mu": 0.3, "sigma_x.sigma": 0.2},
     "bernoulli": {"Intercept.mu": -2.0, "x.mu": 1.5, "c.mu": 0.8, "1|g_sigma.sigma": 0.7},
-    "negativebinomial": {f"{SPLINE}.mu": 50.0, "c.mu": 40.0},
+    "negativebinomial": {f"{SPLINE}.sigma[1]": 1.0, "c.sigma[w]": 0.5},
 }
 
 
@@ -82,14 +82,14 @@ def refitted(family):
     for parameter, part in new_model(family).conditional_parameters.items():
         priors[parameter] = {key: deepcopy(term.prior) for key, term in part.terms.items()}
         for term, prior in zip(part.terms.values(), priors[parameter].values(), strict=True):
-            if f"{term.name}.mu" in setting:
-                prior.update(mu=setting[f"{term.name}.mu"])
+            for argument in ("mu", "sigma"):
+                if (name := f"{term.name}.{argument}") in setting:
+                    prior.update(**{argument: setting[name]})
+                for second in setting.keys() & {f"{name}[1]", f"{name}[w]"}:
+                    prior.args[argument][1] = setting[second]
             if f"{term.name}_sigma.sigma" in setting:
                 prior.args["sigma"].update(sigma=setting[f"{term.name}_sigma.sigma"])
-    # The chains would otherwise start at the new priors' means, far from the posterior.
-    shifted = [name.removesuffix(".mu") for name in setting if name.endswith(".mu")]
-    starts = {name: np.zeros(fitted(family)[1]["posterior"][name].shape[2:]) for name in shifted}
-    return fit(new_model(family, priors=priors), initvals=starts)
+    return fit(new_model(family, priors=priors))
 
 
 def means(idata):
@@ -130,6 +130,17 @@ def test_another_prior_for_the_intercept_is_one_for_the_centered_intercept():
     numbers = nef.reweight(idata, {"Intercept.mu": [1], "Intercept.sigma": [1]}, model=model)
     for name, expected in numbers["estimate"].items():
         np.testing.assert_allclose(family["estimate"][name], expected, equal_nan=False)
+
+
+def test_a_report_has_bambis_names_and_watches_what_it_stores():
+    model, idata = fitted("bernoulli")
+    table = nef.report(idata, model=model, hyperparameters=["Intercept.mu", "x.sigma"])
+    assert "prior of Intercept or x." in table.attrs["text"]
+    assert not any(word in repr(table) for word in ("_centered", "_offset"))
+    # A wide normal prior pulls a nearly normal posterior by mean × sd / sigma² of its sd.
+    x = idata["posterior"]["x"]
+    exact = (x.mean() * x.std() / 0.2) ** 0.5
+    assert table.loc["x.sigma", "lower"] == pytest.approx(exact.item(), rel=0.35)
 
 
 def test_a_tipping_point_is_where_the_reweighted_mean_crosses():

@@ -27,6 +27,8 @@ def known():
     with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
         for i, case in enumerate(c for c in [*UNIVARIATE, *OTHERS] if not c.lost):
             case.build(f"v{i}", **case.numbers)
+        pm.Flat("flat")
+        pm.HalfFlat("half")
         pm.HyperGeometric("urn", 10, 4, 3)
         pm.Interpolated("curve", np.arange(3.0), np.ones(3))
         pm.MvNormal("imputed", 0, np.eye(2), observed=[1, np.nan])
@@ -50,6 +52,7 @@ def keys_in(path):
 def test_each_distribution_that_the_package_names_exists(known):
     paths = [path for path in PACKAGE.rglob("*.py") if "distribution_name(" in path.read_text()]
     other_words = {"RV", "DimCensoredRV", *vars(import_module("builtins"))}
+    other_words |= {name for name in signatures._CLASS_NAMES.values() if hasattr(pm, name)}
     unknown = {path.name: keys_in(path) - known - other_words for path in paths}
     assert not {name: keys for name, keys in unknown.items() if keys}, "PyMC has no such names."
 
