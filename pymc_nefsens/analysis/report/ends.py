@@ -147,7 +147,9 @@ class Search:
         self, method: Method, good: float, bad: float, spent: Counter
     ) -> tuple[str, float]:
         """Return the kind of the next step and its distance, or no kind if the search is over."""
-        if self._has_overshot(bad) and spent["refinement"] < method.refinements:
+        # A dear method that fails next to the last good value is unlikely to succeed any nearer.
+        is_futile = method.name != REWEIGHTING and self._reason(bad) and bad < 1.2 * good
+        if self._has_overshot(bad) and spent["refinement"] < method.refinements and not is_futile:
             return "refinement", self._crossing(good, bad)
         trial, most, gap = self.tried[bad], method.halvings, 0.0
         # A figure that is unsettled here may clearly have moved a little further on.

@@ -123,6 +123,10 @@ class Noise:
         centered = series - series.mean((1, 2), keepdims=True)
         return error_of_total(batch_sums(centered)) / series[0].size
 
+    def of_few_draws(self, weights: np.ndarray) -> np.ndarray:
+        """Return the most progress that chance gives each figure, from draws with these weights."""
+        return self._z * self._of_one_draw * np.linalg.norm(weights)
+
     def borderline_decisions(self) -> list[str]:
         """Return the decisions that lie within their own Monte Carlo error of their level."""
         watchlist, chosen = self.watchlist, self._decisions

@@ -127,7 +127,9 @@ class Trials:
         if unvisited and unvisited.shares.sum() > least:
             tables = self.sampler.tables_at(weighed.setting, unvisited.values, unvisited.positions)
             bias = watchlist.changes(Sample(unvisited.shares, tables), skip_missing=True)
-            if (watchlist.progress(bias)[is_precise] > _LARGEST_BIAS).any():
+            # The points keep most coordinates of a few draws, which lie in some tails by chance.
+            chance = self.noise.of_few_draws(np.bincount(unvisited.positions, unvisited.shares))
+            if ((watchlist.progress(bias) - chance)[is_precise] > _LARGEST_BIAS).any():
                 return unvisited_reason(unvisited.shares.sum())
         reason = "" if is_slight else weights_reason(weights.values)
         return reason and f"in the weights, {reason}"

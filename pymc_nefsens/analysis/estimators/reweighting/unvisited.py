@@ -19,6 +19,7 @@ from pymc_nefsens.analysis.perturbation import Perturbation, Setting
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.density import all_finite, sum_factors
 from pymc_nefsens.core.graph.factors import factor_inputs
+from pymc_nefsens.core.memory import MEMORY_VALUES
 from pymc_nefsens.core.values import Values, take_draws
 
 #: The name of a variable, the side (-1 or 1), and the flat position of an element.
@@ -38,7 +39,9 @@ class _Ray(NamedTuple):
     """A quadrature rule for the region beyond one tail, with the log `factors` at its points."""
 
     values: Values
-    lines: "_Lines"
+    positions: np.ndarray
+    #: How far out each point lies, on the unconstrained scale.
+    nodes: np.ndarray
     factors: dict[str, np.ndarray]
     #: Added to the sum of the factors, this gives the log of the mass that a point stands for.
     log_weights: np.ndarray
@@ -61,6 +64,11 @@ class _Lines(NamedTuple):
     is_beyond: np.ndarray
     #: The share of the draws that lie in the tail.
     share: float
+
+    @property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """The draw that each point starts from, and its node."""
+        return self.positions, np.tile(self.nodes, _LINES)
 
     def log_weights(self, factors: Values, log_jacobian: np.ndarray) -> np.ndarray:
         """Return `_Ray.log_weights`, so that each line holds an equal part of the tail's mass."""
@@ -102,6 +110,7 @@ class UnvisitedMass:
         rays, masses = [], []
         for tail in tails:
             if tail not in self._rays:
+                self._make_room()
                 self._rays[tail] = self._build_rays(*tail)
             # A ray that leaves the ridge of the density finds too little, never too much.
             name, side, element = tail
@@ -110,19 +119,22 @@ class UnvisitedMass:
                 if reached
                 else -np.inf
             )
-            candidates = [
-                (ray, added_mass(ray) * np.tile(ray.lines.nodes > reach, _LINES))
-                for ray in self._rays[tail]
-            ]
+            candidates = [(ray, added_mass(ray) * (ray.nodes > reach)) for ray in self._rays[tail]]
             ray, mass = max(candidates, key=lambda candidate: candidate[1].sum())
             rays.append(ray)
             masses.append(mass)
         values = {n: np.concatenate([ray.values[n] for ray in rays]) for n in self.draws.free}
         positions, mass = (
-            np.concatenate([ray.lines.positions for ray in rays]),
+            np.concatenate([ray.positions for ray in rays]),
             np.concatenate(masses),
         )
         return UnvisitedPoints(values, positions, mass / (1 + mass.sum())).resample()
+
+    def _make_room(self) -> None:
+        """Forget the oldest rays, if those of a large model fill much memory."""
+        sizes = [sum(len(ray.nodes) for ray in rays) for rays in self._rays.values()]
+        if sum(sizes) * self.density.parameter_count > MEMORY_VALUES / 2:
+            del self._rays[next(iter(self._rays))]
 
     @cached_property
     def _visited(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -205,7 +217,7 @@ class UnvisitedMass:
         factors, log_jacobian = self.density.factors(points)
         with np.errstate(invalid="ignore"):
             log_weights = lines.log_weights(factors, log_jacobian + log_stretch)
-        return _Ray(self.density.constrained(points), lines, factors, log_weights)
+        return _Ray(self.density.constrained(points), *lines.places, factors, log_weights)
 
     def _discrete_ray(self, name: str, lines: _Lines) -> _Ray:
         """Weigh a discrete variable's other values, where its prior allows them."""
@@ -238,7 +250,7 @@ class UnvisitedMass:
         if slope < -_FLAT:
             return []
         log_weights = lines.log_weights(factors, log_jacobian + slope * np.tile(distances, _LINES))
-        return [_Ray(self.density.constrained(lines.points), lines, factors, log_weights)]
+        return [_Ray(self.density.constrained(lines.points), *lines.places, factors, log_weights)]
 
 
 def _real_grid(x: np.ndarray, start: float, count: int) -> tuple[np.ndarray, ...]:
