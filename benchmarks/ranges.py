@@ -2,8 +2,8 @@
 
 Each report comes from 4 × 1,000 draws by nutpie. Each model is then sampled with 4 × 25,000 draws
 under its own prior and at every end. A move is that of the mean or end of an interval that moves
-most, in posterior spreads. It is chosen in two chains and measured in the other two, and vice versa,
-so that noise does not inflate it.
+most, in posterior spreads. It is chosen in two chains and measured in the other two, and vice
+versa, so that noise does not inflate it.
 """
 
 import sys

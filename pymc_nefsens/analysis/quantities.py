@@ -11,7 +11,7 @@ import xarray as xr
 
 from pymc_nefsens.analysis import quantity_checks as checks
 from pymc_nefsens.analysis.estimators.columns import Columns
-from pymc_nefsens.core.adapters import internal_variables
+from pymc_nefsens.core.adapters.bambi import internal_variables
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.variables import compute_variable, transformed_names

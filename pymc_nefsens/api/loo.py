@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from pymc_nefsens.analysis.mismatch import mismatch
 from pymc_nefsens.api.prepare import prepare
-from pymc_nefsens.core.adapters import ModelLike, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.inputs import whole_number

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_nefsens.analysis.estimators.effects import Question
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_report
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_report
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.quantity_checks import read_functions
 from pymc_nefsens.analysis.report.assemble import make_report
@@ -17,7 +17,8 @@ from pymc_nefsens.analysis.report.defaults import default_elements
 from pymc_nefsens.analysis.report.watchlist import Watchlist
 from pymc_nefsens.api.prepare import prepare
 from pymc_nefsens.api.refits import Refitter
-from pymc_nefsens.core.adapters import ModelLike, Priors, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
+from pymc_nefsens.core.adapters.priors import Priors
 from pymc_nefsens.core.names import Filter, Functions, VarNames, as_names
 
 

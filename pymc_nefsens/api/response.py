@@ -12,7 +12,7 @@ from arviz_base import rcParams
 from pymc_nefsens.analysis.elements import select_element, select_elements
 from pymc_nefsens.analysis.estimators.reweighting.figures import FIGURES
 from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.analysis.response import Response, estimate_response
 from pymc_nefsens.analysis.reweighting import ReweightingWarning
 from pymc_nefsens.analysis.tipping import find_tipping_point

@@ -14,7 +14,8 @@ from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.reweighting import estimate_settings
 from pymc_nefsens.api.prepare import prepare
 from pymc_nefsens.api.refits import Refitter
-from pymc_nefsens.core.adapters import ModelLike, Priors, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
+from pymc_nefsens.core.adapters.priors import Priors
 from pymc_nefsens.core.graph.dims import plain_model
 from pymc_nefsens.core.names import Filter, Functions, VarNames
 

@@ -6,11 +6,12 @@ from typing import Any
 import xarray as xr
 
 from pymc_nefsens.analysis.estimators.effects import Question
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_differentiate
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_differentiate
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.sensitivity import estimate_sensitivity
 from pymc_nefsens.api.prepare import prepare
-from pymc_nefsens.core.adapters import ModelLike, Priors, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
+from pymc_nefsens.core.adapters.priors import Priors
 from pymc_nefsens.core.names import Filter, Functions, VarNames
 
 

@@ -8,10 +8,11 @@ from pymc_nefsens.analysis.elements import select_element
 from pymc_nefsens.analysis.estimators.effects import Question
 from pymc_nefsens.analysis.estimators.reweighting.figures import Figure
 from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.analysis.tipping import TippingPoint, find_tipping_point
 from pymc_nefsens.api.prepare import prepare
-from pymc_nefsens.core.adapters import ModelLike, Priors, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
+from pymc_nefsens.core.adapters.priors import Priors
 from pymc_nefsens.core.names import Functions
 
 

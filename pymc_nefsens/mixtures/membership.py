@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.core.adapters import ModelLike, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.factors import factor_inputs

@@ -9,7 +9,7 @@ from arviz_base import rcParams
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
-from pymc_nefsens.core.adapters import ModelLike, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
 from pymc_nefsens.core.coordinates import SAMPLE_DIMS
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.inputs import whole_number

@@ -8,7 +8,7 @@ import xarray as xr
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
-from pymc_nefsens.core.adapters import ModelLike
+from pymc_nefsens.core.adapters.fit import ModelLike
 from pymc_nefsens.core.inputs import whole_number
 from pymc_nefsens.core.names import Filter, VarNames
 from pymc_nefsens.mixtures.relabel.traces import relabeling_traces

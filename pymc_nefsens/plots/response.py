@@ -11,7 +11,8 @@ from arviz_plots import PlotCollection
 from pymc_nefsens.analysis.response import Response
 from pymc_nefsens.analysis.verdicts import UNRELIABLE, Z_95
 from pymc_nefsens.api.response import compute_response
-from pymc_nefsens.core.adapters import ModelLike, Priors, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
+from pymc_nefsens.core.adapters.priors import Priors
 from pymc_nefsens.core.compat.arviz import backend_function
 from pymc_nefsens.core.names import Functions
 from pymc_nefsens.plots.backends import Room, use_log_scale

@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.core.adapters import ModelLike, read_model
+from pymc_nefsens.core.adapters.fit import ModelLike, read_model
 from pymc_nefsens.core.executors import require_executor
 from pymc_nefsens.core.inputs import whole_number
 from pymc_nefsens.core.memory import require_storable

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from tests.analysis.exact_posteriors import (
     SIZE,
     assert_right_or_refused,

@@ -6,13 +6,7 @@ import pytest
 from scipy import stats
 
 import pymc_nefsens as nef
-from tests.analysis.exact_posteriors import (
-    SIZE,
-    means_fit,
-    posterior,
-    rate_draws,
-    rate_model,
-)
+from tests.analysis.exact_posteriors import SIZE, means_fit, posterior, rate_draws, rate_model
 
 MODEL = rate_model()
 

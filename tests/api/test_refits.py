@@ -2,7 +2,7 @@ import numpy as np
 import pymc as pm
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.api.prepare import prepare
 from pymc_nefsens.api.refits import Refitter

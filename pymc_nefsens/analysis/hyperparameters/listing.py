@@ -5,7 +5,8 @@ import pandas as pd
 
 from pymc_nefsens.analysis.display import AnnotatedFrame
 from pymc_nefsens.analysis.hyperparameters.naming import Catalog
-from pymc_nefsens.core.adapters import ModelLike, Priors, read_model
+from pymc_nefsens.core.adapters.fit import ModelLike, read_model
+from pymc_nefsens.core.adapters.priors import Priors
 
 
 def hyperparameters(

@@ -9,10 +9,8 @@ import pymc as pm
 from pytensor.graph import Variable, ancestors
 
 from pymc_nefsens.analysis import verdicts
-from pymc_nefsens.analysis.hyperparameters.perturbation import (
-    HyperparameterPerturbation,
-    select_to_set,
-)
+from pymc_nefsens.analysis.hyperparameters.perturbation import HyperparameterPerturbation
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.analysis.other_priors.normalization import are_normalized
 from pymc_nefsens.analysis.other_priors.prior import NewPrior
 from pymc_nefsens.analysis.perturbation import Perturbation, Scores, Setting

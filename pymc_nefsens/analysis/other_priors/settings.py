@@ -8,10 +8,12 @@ from typing import Any
 import pymc as pm
 from pytensor.graph import Variable
 
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.analysis.other_priors.prior import free_variable
 from pymc_nefsens.analysis.perturbation import Setting
-from pymc_nefsens.core.adapters import Priors, as_distribution, prior_variable
+from pymc_nefsens.core.adapters.bambi import prior_variable
+from pymc_nefsens.core.adapters.distributions import as_distribution
+from pymc_nefsens.core.adapters.priors import Priors
 from pymc_nefsens.core.compat.pymc.signatures import distribution_name, is_distribution
 from pymc_nefsens.core.graph.variables import free_inputs
 from pymc_nefsens.core.inputs import finite_numbers

@@ -23,7 +23,7 @@ from pymc_nefsens.analysis.report.sentences import describe_report
 from pymc_nefsens.analysis.report.table import COLUMNS, Report
 from pymc_nefsens.analysis.report.trials import Refit, Trials
 from pymc_nefsens.analysis.report.watchlist import Watchlist
-from pymc_nefsens.core.adapters import prior_variable
+from pymc_nefsens.core.adapters.bambi import prior_variable
 from pymc_nefsens.core.graph.variables import unknown_variables
 from pymc_nefsens.core.reasons import Reason, join_reasons
 

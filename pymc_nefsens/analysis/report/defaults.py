@@ -11,7 +11,7 @@ from pymc_nefsens.analysis.hyperparameters.discovery.offsets import (
     scaled_offsets,
 )
 from pymc_nefsens.analysis.quantities import select_variables
-from pymc_nefsens.core.adapters import internal_variables
+from pymc_nefsens.core.adapters.bambi import internal_variables
 from pymc_nefsens.core.compat.pymc.signatures import distribution_name
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.cache import per_model

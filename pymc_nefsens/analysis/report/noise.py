@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from pymc_nefsens.analysis.estimators.columns import Columns
-from pymc_nefsens.analysis.report.watchlist import DECISION, Sample, Watchlist
+from pymc_nefsens.analysis.report.records import DECISION
+from pymc_nefsens.analysis.report.watchlist import Sample, Watchlist
 from pymc_nefsens.analysis.verdicts import Z_95
 from pymc_nefsens.core.diagnostics import batch_sums, error_of_total
 from pymc_nefsens.core.reasons import Reason

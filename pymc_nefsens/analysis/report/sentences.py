@@ -8,14 +8,9 @@ import pandas as pd
 from pymc_nefsens.analysis import verdicts
 from pymc_nefsens.analysis.hyperparameters.priors.conflict import PriorCheck
 from pymc_nefsens.analysis.report.ends import MOMENT_MATCHING, REFITS
+from pymc_nefsens.analysis.report.records import DECISION, LOWER_END, MEAN_KIND, UPPER_END
 from pymc_nefsens.analysis.report.table import format_end, value_cell
-from pymc_nefsens.analysis.report.watchlist import (
-    DECISION,
-    LOWER_END,
-    MEAN_KIND,
-    UPPER_END,
-    Watchlist,
-)
+from pymc_nefsens.analysis.report.watchlist import Watchlist
 
 _FIGURES = {
     MEAN_KIND: "the posterior mean of {}",

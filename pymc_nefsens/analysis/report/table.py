@@ -12,7 +12,7 @@ from pymc_nefsens.analysis.display import (
     format_number,
     round_to_error,
 )
-from pymc_nefsens.analysis.report.watchlist import LOWER_END, MEAN_KIND, UPPER_END
+from pymc_nefsens.analysis.report.records import LOWER_END, MEAN_KIND, UPPER_END
 
 COLUMNS = {
     "value": np.nan,

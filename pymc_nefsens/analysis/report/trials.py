@@ -18,7 +18,8 @@ from pymc_nefsens.analysis.estimators.reweighting.samples import (
 from pymc_nefsens.analysis.perturbation import InvalidSettingError, Setting
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.report.noise import Noise
-from pymc_nefsens.analysis.report.watchlist import DECISION, Sample, Watchlist
+from pymc_nefsens.analysis.report.records import DECISION
+from pymc_nefsens.analysis.report.watchlist import Sample, Watchlist
 from pymc_nefsens.core.reasons import Reason
 
 #: Yields each setting's quantities on new draws, or the reason why there are none.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pymc as pm
 import xarray as xr
 
-from pymc_nefsens.core.adapters import ModelLike, read_fit
+from pymc_nefsens.core.adapters.fit import ModelLike, read_fit
 from pymc_nefsens.core.draws import Draws
 from pymc_nefsens.core.graph.dims import plain_model
 from pymc_nefsens.core.graph.factors import factor_inputs

@@ -1,7 +1,7 @@
 import pymc as pm
 import pytest
 
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 
 
 @pytest.fixture(scope="module")

@@ -11,12 +11,9 @@ from pymc.dims.distributions.core import DimDistribution
 import pymc_nefsens as nef
 from pymc_nefsens.analysis.hyperparameters.density import log_density
 from pymc_nefsens.analysis.hyperparameters.naming import Catalog
-from pymc_nefsens.analysis.hyperparameters.perturbation import (
-    HyperparameterPerturbation,
-    select_to_differentiate,
-    select_to_set,
-)
+from pymc_nefsens.analysis.hyperparameters.perturbation import HyperparameterPerturbation
 from pymc_nefsens.analysis.hyperparameters.scores import score_table
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_differentiate, select_to_set
 from pymc_nefsens.api.prepare import prepare
 from pymc_nefsens.core.graph.distribution import BOUNDS, Kind
 from tests.analysis.exact_posteriors import posterior

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.analysis.perturbation import InvalidSettingError
 from tests.analysis.exact_posteriors import SIZE, assert_derivative, pick, posterior, slope, step_of
 

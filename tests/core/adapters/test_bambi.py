@@ -13,9 +13,11 @@ import pytest
 import xarray as xr
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.analysis.mismatch import mismatch
-from pymc_nefsens.core.adapters import as_distribution, internal_variables, prior_variable, read_fit
+from pymc_nefsens.core.adapters.bambi import internal_variables, prior_variable
+from pymc_nefsens.core.adapters.distributions import as_distribution
+from pymc_nefsens.core.adapters.fit import read_fit
 from pymc_nefsens.core.draws import Draws
 
 pytestmark = pytest.mark.filterwarnings("error::pymc_nefsens.MismatchWarning")

@@ -10,7 +10,8 @@ import xarray as xr
 from scipy import stats
 
 import pymc_nefsens as nef
-from pymc_nefsens.core.adapters import as_distribution, read_fit
+from pymc_nefsens.core.adapters.distributions import as_distribution
+from pymc_nefsens.core.adapters.fit import read_fit
 
 if importlib.util.find_spec("pymc_extras") is None:
     pytest.skip("pymc-extras is not installed", allow_module_level=True)

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pymc_nefsens as nef
-from pymc_nefsens.core.adapters import read_fit
+from pymc_nefsens.core.adapters.fit import read_fit
 from pymc_nefsens.core.draws import Draws
 
 SIZE = 4, 2000

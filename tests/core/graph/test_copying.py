@@ -6,7 +6,7 @@ import pytensor
 import pytest
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 
 transforms = pm.distributions.transforms
 

@@ -9,7 +9,7 @@ import xarray as xr
 from pymc.model.transform.optimization import freeze_dims_and_data
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from tests.analysis.exact_posteriors import assert_derivative, posterior
 
 COORDS = {"site": ["a", "b", "c"]}

@@ -10,10 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from pymc_nefsens.analysis.hyperparameters.density import element_log_density
-from pymc_nefsens.analysis.hyperparameters.description import (
-    Numbers,
-    ParametrizedFactor,
-)
+from pymc_nefsens.analysis.hyperparameters.description import Numbers, ParametrizedFactor
 from pymc_nefsens.analysis.hyperparameters.exact_information import natural_power
 from pymc_nefsens.analysis.hyperparameters.naming import Catalog, Entry
 from pymc_nefsens.analysis.hyperparameters.numerical_information import degrees_of_freedom

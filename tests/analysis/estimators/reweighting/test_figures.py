@@ -8,7 +8,7 @@ from scipy import special, stats
 import pymc_nefsens as nef
 from pymc_nefsens.analysis.estimators.reweighting.figures import FIGURES, Beyond, weighted_figures
 from pymc_nefsens.analysis.estimators.reweighting.reweighter import Reweighter
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.analysis.quantities import Quantities
 from pymc_nefsens.analysis.reweighting import estimate_settings
 from pymc_nefsens.core.draws import Draws

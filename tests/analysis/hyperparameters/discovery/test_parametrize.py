@@ -7,7 +7,7 @@ from pytensor.compile.ops import wrap_py
 
 import pymc_nefsens as nef
 from pymc_nefsens.analysis.hyperparameters.discovery import edges, parametrize
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.core.graph import copying, factors
 
 

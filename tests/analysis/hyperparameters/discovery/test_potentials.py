@@ -4,7 +4,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_report, select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_report, select_to_set
 from tests.analysis.exact_posteriors import SIZE, assert_derivative, posterior
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import pymc_nefsens as nef
-from pymc_nefsens.analysis.hyperparameters.perturbation import select_to_set
+from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.core.draws import Draws
 from tests.analysis.exact_posteriors import posterior
 
