@@ -109,6 +109,8 @@ class _Prior:
         if not (np.abs([self.present, new, middle]) < _LARGEST_LOG_DENSITY).all():
             return None
         logs = ((self.present + new) / 2 - middle)[(new != self.present) | (middle != new)]
+        if (logs >= 0).any():  # The density is not normalised, as PyMC's LKJCorr is not.
+            return None
         return np.exp(logs / degrees_of_freedom(self.catalog, self.factor, entry))
 
     def by_grid(self, changes: Numbers) -> np.ndarray | None:

@@ -78,11 +78,26 @@ PRIORS = {
 }
 
 
+def with_lkj_correlations(drawn):
+    """Replace PyMC's, which are not LKJ in 6.0, by those of a Wishart with 2 eta + 2 degrees."""
+    is_packed, rows = drawn.ndim == 2, np.tril_indices(3)
+    wishart = stats.wishart(6 if is_packed else 4, np.eye(3)).rvs(len(drawn), random_state=0)
+    factors = np.linalg.cholesky(wishart)
+    factors /= np.linalg.norm(factors, axis=-1, keepdims=True)
+    if not is_packed:
+        return factors
+    original = np.zeros_like(factors)
+    original[:, *rows] = drawn
+    return (factors * np.linalg.norm(original, axis=-1, keepdims=True))[:, *rows]
+
+
 @pytest.mark.parametrize("build", PRIORS.values(), ids=PRIORS)
 def test_scores_are_standard_normal_under_the_prior(build):
     model = model_of(build)
     drawn = pm.draw(model.free_RVs, 1000, random_seed=0, mode="FAST_COMPILE")
     values = {rv.name: array for rv, array in zip(model.free_RVs, drawn, strict=True)}
+    if build in (PRIORS["LKJ"], PRIORS["LKJCorr"]):
+        values["x"] = with_lkj_correlations(values["x"])
     draws = Draws.unchecked(posterior(**{n: v[None] for n, v in values.items()}), model)
     scorer = NormalScores(draws, "x")
     scores = scorer(values)

@@ -9,6 +9,7 @@ import pymc_nefsens as nef
 from pymc_nefsens.analysis.hyperparameters.selection import select_to_set
 from pymc_nefsens.core.draws import Draws
 from tests.analysis.exact_posteriors import posterior
+from tests.analysis.hyperparameters.distribution_table import PYMC
 
 NOISE = np.random.default_rng(0).normal(size=(2, 200))
 
@@ -148,8 +149,14 @@ def test_multivariate_priors_count_per_degree_of_freedom():
         pm.ZeroSumNormal("z", 2, shape=85)
         sds = pm.HalfNormal.dist(2, shape=2)
         pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=sds, compute_corr=False)
+        pm.LKJCorr("C", n=2, eta=2)
         pm.MvNormal("v", 3, cov=pm.Data("c", 4.0) * np.eye(2))
     at = {"w": np.full(3, 1 / 3), "z": np.linspace(-1, 1, 85), "L": np.ones(3), "v": np.ones(2)}
+    at["C"] = np.array([[1, 0], [0.6, 0.8]])
+    # Where PyMC's LKJ is not normalised, the coefficient comes from the Fisher information.
+    information = special.polygamma(1, 2) - special.polygamma(1, 2.5)
+    by_step = np.exp(-information * (2 * np.log(4)) ** 2 / 8)
+    of_lkj = quadrature(stats.beta(2, 2).pdf, stats.beta(8, 8).pdf, UNIT)
     # Under a Dirichlet, these two shares are independent.
     sticks = [
         quadrature(stats.beta(0.5, k / 2).pdf, stats.beta(1.5, 1.5 * k).pdf, UNIT) for k in (1, 2)
@@ -157,7 +164,8 @@ def test_multivariate_priors_count_per_degree_of_freedom():
     for name, value, exact, error in [
         ("w.a", 1.5, np.prod(sticks) ** 0.5, 1e-6),
         ("z.sigma", 4, of_scales(2), 1e-6),
-        ("L.eta", 8, quadrature(stats.beta(2, 2).pdf, stats.beta(8, 8).pdf, UNIT), 1e-6),
+        ("L.eta", 8, of_lkj if PYMC >= (6, 5) else by_step, 1e-6),
+        ("C.eta", 8, by_step, 1e-6),
         ("L.sd_dist.sigma", 1, of_scales(2), 1e-6),
         ("c", 16, of_scales(2), 0.01),  # This one comes from the step.
     ]:
